@@ -1,0 +1,95 @@
+"""Decides which values of a step are computed once, before the loop, and which are stored during it.
+
+A kernel that XLA makes for a CPU has one output and recomputes all its cheap inputs. Left alone, it would run the
+random generator again for each use of a draw, and a per-run scalar again for each coordinate.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from jaxsim.compiler.graph import VIEWS, Graph, bind, is_elementwise, live_equations, read, size_of, variables
+
+_CHEAP = frozenset(
+    """abs add add_any and bitcast_convert_type convert_element_type eq ge gt integer_pow is_finite le lt max min
+    mul ne neg not or round select_n shift_left shift_right_arithmetic shift_right_logical square stop_gradient sub
+    xor""".split()  # noqa: SIM905
+)
+_WORTH_STORING = 6  # In cheap operations: about the cost of a store and a load, with the kernel's call.
+
+
+def _fuses(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name in VIEWS or is_elementwise(eqn)
+
+
+def is_cheap(eqn: JaxprEqn) -> bool:
+    return eqn.primitive.name in _CHEAP
+
+
+def _cost(eqn: JaxprEqn) -> int:
+    return 0 if eqn.primitive.name in VIEWS else 1 if is_cheap(eqn) else _WORTH_STORING
+
+
+def _shared_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> tuple[set[Any], set[Any]]:
+    """The values that several kernels need, and those that one kernel would compute many times over."""
+    kernels: dict[Any, set[Any]] = defaultdict(set, {var: {var} for var in outputs})
+    shared, stretched = set(), set()
+    for eqn in reversed(eqns):
+        out = eqn.outvars[0] if eqn.outvars else None
+        if not _fuses(eqn):
+            for var in variables(eqn.invars):
+                kernels[var].add(var)
+            continue
+        is_view = eqn.primitive.name in VIEWS
+        if not is_view and (len(kernels[out]) > 1 or out in stretched):
+            shared.add(out)
+            kernels[out] = {out}
+        for var in variables(eqn.invars):
+            kernels[var] |= kernels[out]
+            if size_of(var) < size_of(out) or (is_view and out in stretched):
+                stretched.add(var)
+    return shared, stretched
+
+
+def stored_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> set[Any]:
+    shared, stretched = _shared_values(eqns, outputs)
+    stored: set[Any] = set()
+    work: dict[Any, dict[Any, int]] = {}  # For each value, the cost of each operation since the last stored ones.
+    for eqn in filter(_fuses, eqns):
+        out = eqn.outvars[0]
+        steps = {out: _cost(eqn)}
+        for var in variables(eqn.invars):
+            steps |= work.get(var, {})
+        if out in shared and (out in stretched or out in outputs or sum(steps.values()) >= _WORTH_STORING):
+            stored.add(out)
+        else:
+            work[out] = steps
+    return stored
+
+
+def stage(graph: Graph, fixed: Sequence[Any], *, barriers: bool) -> Callable[..., list[Any]]:
+    """Compute all that follows from the first arguments now. Returns the rest, as a function of the others."""
+    known = dict(zip(graph.inputs, [*graph.consts, *fixed], strict=False))
+    changing = graph.inputs[len(known) :]
+    inside = []
+    for eqn in live_equations(graph.jaxpr):
+        invariant = not eqn.effects and all(var in known for var in variables(eqn.invars))
+        if invariant:
+            known.update(zip(eqn.outvars, bind(eqn, read(known, eqn.invars)), strict=True))
+        if not invariant or eqn.primitive.name in VIEWS:  # A view costs nothing inside, and memory outside.
+            inside.append(eqn)
+    stored = stored_values(inside, variables(graph.jaxpr.outvars)) if barriers else set()
+
+    def rest(*args: Any) -> list[Any]:
+        env = known | dict(zip(changing, args, strict=True))
+        for eqn in inside:
+            ins = read(env, eqn.invars)
+            outs = ins if eqn.primitive.name == "optimization_barrier" and not barriers else bind(eqn, ins)
+            for var, out in zip(eqn.outvars, outs, strict=True):
+                env[var] = lax.optimization_barrier(out) if var in stored else out
+        return read(env, graph.jaxpr.outvars)
+
+    return rest

@@ -1,0 +1,160 @@
+"""Traced programs: making, walking and identifying them."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+Rule = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+
+CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"})
+VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze", "slice", "iota", "copy"})
+ELEMENTWISE = frozenset(
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type cos cosh div
+    eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg
+    not or pow rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt
+    square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """A traced function of a flat list of arrays. The arrays that it closed over are its first arguments."""
+
+    jaxpr: Jaxpr
+    consts: list[Any]
+
+    @classmethod
+    def trace(cls, fn: Callable[..., Sequence[Any]], *args: Any) -> "Graph":
+        # The new lambda defeats JAX's cache, which would miss a changed global.
+        closed = jax.make_jaxpr(lambda *flat: list(fn(*flat)))(*args)
+        return cls(closed.jaxpr, list(closed.consts))
+
+    @classmethod
+    def of(cls, inner: Jaxpr | ClosedJaxpr) -> "Graph":
+        return cls(getattr(inner, "jaxpr", inner), list(getattr(inner, "consts", ())))
+
+    @property
+    def inputs(self) -> list[Any]:
+        return [*self.jaxpr.constvars, *self.jaxpr.invars]
+
+    def __call__(self, *args: Any, rule: Rule | None = None) -> list[Any]:
+        return evaluate(self, [*self.consts, *args], rule or bind)
+
+
+def bind(eqn: JaxprEqn, args: Sequence[Any]) -> list[Any]:
+    with eqn.ctx.manager:
+        out = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params))
+    return list(out) if eqn.primitive.multiple_results else [out]
+
+
+def is_elementwise(eqn: JaxprEqn) -> bool:
+    if eqn.primitive.name == "bitcast_convert_type":
+        return shape_of(eqn.invars[0]) == shape_of(eqn.outvars[0])
+    return eqn.primitive.name in ELEMENTWISE
+
+
+def shape_of(var: Any) -> tuple[int, ...]:
+    return getattr(var.aval, "shape", ())
+
+
+def size_of(var: Any) -> int:
+    return math.prod(shape_of(var))
+
+
+def variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def live_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    needed, kept = set(variables(jaxpr.outvars)), []
+    for eqn in reversed(jaxpr.eqns):
+        if eqn.effects or needed.intersection(eqn.outvars):
+            kept.append(eqn)
+            needed.update(variables(eqn.invars))
+    return kept[::-1]
+
+
+def read(env: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:
+    return [atom.val if isinstance(atom, Literal) else env[atom] for atom in atoms]
+
+
+def evaluate(graph: Graph, inputs: Sequence[Any], rule: Rule) -> list[Any]:
+    """Run a graph with `rule` in place of each primitive. Calls are inlined, and repeated work is done once."""
+    seen: dict[Any, tuple[Any, Sequence[Any]]] = {}
+
+    def identity(value: Any) -> Any:
+        if isinstance(value, int | float | np.generic | np.ndarray) and np.ndim(value) == 0:
+            return type(value), getattr(value, "dtype", None), np.asarray(value).tobytes()
+        return id(value)
+
+    def run(graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+        env = dict(zip(graph.inputs, inputs, strict=True))
+        for eqn in live_equations(graph.jaxpr):
+            args = read(env, eqn.invars)
+            if eqn.primitive.name in CALLS:
+                inner = Graph.of(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"])
+                outs: Sequence[Any] = run(inner, [*inner.consts, *args])
+            elif eqn.effects:
+                outs = rule(eqn, args)
+            else:
+                key = (eqn.primitive, *eqn.params.items(), *map(identity, args))
+                if key not in seen:
+                    seen[key] = args, rule(eqn, args)  # Holding the arguments keeps their ids from being reused.
+                outs = seen[key][1]
+            env.update(zip(eqn.outvars, outs, strict=True))
+        return read(env, graph.jaxpr.outvars)
+
+    return run(graph, inputs)
+
+
+def all_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    for eqn in live_equations(jaxpr):
+        yield eqn
+        for inner in jaxprs_in_params(eqn.params):
+            yield from all_equations(inner)
+
+
+def calls_python(graph: Graph) -> bool:
+    """Whether the program calls back into Python, so that its text does not say all that it does."""
+    return any("callback" in eqn.primitive.name or eqn.effects for eqn in all_equations(graph.jaxpr))
+
+
+def array_digest(value: Any) -> str:
+    if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    return f"{array.dtype}{list(array.shape)}:{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
+
+
+def digest(graph: Graph, *, consts: bool) -> str:
+    """Names a program by its operations and literals, and with `consts` by the arrays that it closed over too."""
+    words = [array_digest(const) for const in graph.consts] if consts else []
+    numbers = {var: i for i, var in enumerate(graph.inputs)}
+
+    def name(atom: Any) -> str:
+        value = array_digest(atom.val) if isinstance(atom, Literal) else numbers.setdefault(atom, len(numbers))
+        return f"{value}:{atom.aval.str_short()}"
+
+    def spell(param: Any) -> str:
+        if isinstance(param, Jaxpr | ClosedJaxpr):
+            return digest(Graph.of(param), consts=True)
+        if isinstance(param, tuple | list):
+            return str([spell(item) for item in param])
+        if isinstance(param, np.ndarray):
+            return array_digest(param)
+        text = repr(param)
+        return type(param).__name__ if " at 0x" in text else text
+
+    words += map(name, graph.inputs)
+    for eqn in graph.jaxpr.eqns:
+        params = {k: v for k, v in eqn.params.items() if eqn.primitive.name not in CALLS or k in ("jaxpr", "call_jaxpr")}
+        words += [eqn.primitive.name, *map(name, [*eqn.invars, *eqn.outvars])]
+        words += [f"{key}={spell(params[key])}" for key in sorted(params)]
+    words += map(name, graph.jaxpr.outvars)
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()

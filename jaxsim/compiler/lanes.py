@@ -1,0 +1,94 @@
+"""Batches one run's graph with the runs on the last axis of every array, where they vectorise.
+
+`jax.vmap` would move that axis to the front at the first broadcast. It still serves operations with no rule here.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from jaxsim.compiler.graph import Graph, bind, evaluate, is_elementwise, shape_of, size_of
+from jaxsim.compiler.rewrite import REDUCTIONS, multiply_and_fold, product_size
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Lanes:
+    """A value that differs between lanes. Any other value is shared by all of them."""
+
+    array: Array
+
+
+def spread(value: Any, width: int) -> Array:
+    """The array of a value, with a lane axis whether it needs one or not."""
+    if isinstance(value, Lanes):
+        return value.array
+    return lax.broadcast_in_dim(value, (*jnp.shape(value), width), range(jnp.ndim(value)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Batcher:
+    """A rule for `evaluate`."""
+
+    width: int
+    cpu: bool
+
+    def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        if not any(isinstance(arg, Lanes) for arg in args):
+            return bind(eqn, args)
+        name = eqn.primitive.name
+        if name == "cond" and not isinstance(args[0], Lanes):
+            return self._shared_branch(eqn, args)
+        if name == "dot_general" and self.cpu and self._is_private_matvec(eqn, args):
+            graph = Graph.trace(lambda a, b: [multiply_and_fold(eqn, a, b)], *(var.aval for var in eqn.invars))
+            return graph(*args, rule=self)
+        if is_elementwise(eqn):
+            outs = bind(eqn, [self._operand(eqn, arg) for arg in args])
+        elif name in REDUCTIONS or name in ("squeeze", "concatenate", "rev", "optimization_barrier"):
+            outs = bind(eqn, [spread(arg, self.width) for arg in args])
+        elif (view := self._view(eqn, args[0])) is not None:
+            outs = [view]
+        else:
+            axes = [-1 if isinstance(arg, Lanes) else None for arg in args]
+            arrays = [arg.array if isinstance(arg, Lanes) else arg for arg in args]
+            outs = jax.vmap(lambda *one: bind(eqn, one), axes, -1)(*arrays)
+        return [Lanes(out) for out in outs]
+
+    def _operand(self, eqn: JaxprEqn, value: Any) -> Any:
+        shape = (*shape_of(eqn.outvars[0]), self.width)
+        if isinstance(value, Lanes):
+            return lax.broadcast_in_dim(value.array, shape, [*range(value.array.ndim - 1), len(shape) - 1])
+        if jnp.ndim(value) == 0 and eqn.primitive.name not in ("select_n", "clamp"):
+            return value
+        return lax.broadcast_in_dim(value, shape, range(jnp.ndim(value)))
+
+    def _view(self, eqn: JaxprEqn, value: Any) -> Array | None:
+        name, params = eqn.primitive.name, eqn.params
+        if len(eqn.invars) != 1 or len(eqn.outvars) != 1:
+            return None
+        x, shape = value.array, (*shape_of(eqn.outvars[0]), self.width)
+        if name == "broadcast_in_dim":
+            return lax.broadcast_in_dim(x, shape, [*params["broadcast_dimensions"], len(shape) - 1])
+        if name == "reshape" and params["dimensions"] is None:
+            return lax.reshape(x, shape)
+        if name == "transpose":
+            return lax.transpose(x, [*params["permutation"], x.ndim - 1])
+        if name == "slice":
+            strides = params["strides"] and (*params["strides"], 1)
+            return lax.slice(x, (*params["start_indices"], 0), (*params["limit_indices"], self.width), strides)
+        return None
+
+    @staticmethod
+    def _is_private_matvec(eqn: JaxprEqn, args: list[Any]) -> bool:
+        """Each lane has its own matrix, so a library product would transpose them all at every step."""
+        return all(isinstance(arg, Lanes) for arg in args) and 0 < product_size(eqn) <= max(map(size_of, eqn.invars))
+
+    def _shared_branch(self, eqn: JaxprEqn, args: list[Any]) -> list[Lanes]:
+        def branch(graph: Graph) -> Any:
+            return lambda: [spread(out, self.width) for out in evaluate(graph, [*graph.consts, *args[1:]], self)]
+
+        return [Lanes(out) for out in lax.switch(args[0], [branch(Graph.of(b)) for b in eqn.params["branches"]])]

@@ -1,0 +1,50 @@
+"""Agreement between the processes of a `jax.distributed` job. With one process, nothing is exchanged."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def share(tiles: list[range], process: int | None = None) -> list[range]:
+    return tiles[jax.process_index() if process is None else process :: jax.process_count()]
+
+
+def lanes_of(tiles: list[range]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, int), *(np.arange(tile.start, tile.stop) for tile in tiles)])
+
+
+def everyones(value: Any) -> np.ndarray:
+    """Each process's array, stacked."""
+    return np.asarray(value)[None] if jax.process_count() == 1 else multihost_utils.process_allgather(np.asarray(value))
+
+
+def any_of(flag: bool) -> bool:
+    return bool(everyones(flag).any())
+
+
+def require_same(what: str, numbers: list[int]) -> None:
+    if (everyones(numbers) != numbers).any():
+        raise ValueError(f"The processes of this job differ in {what}. Run the same script on like machines.")
+
+
+def gather(tree: Any, tiles: list[range]) -> Any:
+    """From arrays over this process's lanes to arrays over all lanes, on every process."""
+    if jax.process_count() == 1:
+        return tree
+    shares = [lanes_of(share(tiles, process)) for process in range(jax.process_count())]
+
+    def gather_one(own: np.ndarray) -> np.ndarray:
+        whole = np.empty((tiles[-1].stop, *own.shape[1:]), own.dtype)
+        if whole.size:
+            padding = np.zeros((max(map(len, shares)) - len(own), *own.shape[1:]), own.dtype)
+            for lanes, part in zip(shares, everyones(np.concatenate([own, padding])), strict=True):
+                whole[lanes] = part[: len(lanes)]
+        return whole
+
+    return jax.tree.map(gather_one, tree)

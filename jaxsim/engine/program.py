@@ -1,0 +1,155 @@
+"""The only simulation loop, compiled for one tile of lanes."""
+
+import collections
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import PartitionSpec
+
+from jaxsim.compiler.graph import Graph, calls_python, digest, evaluate
+from jaxsim.compiler.options import compiler_options
+from jaxsim.compiler.rewrite import Rewriter
+from jaxsim.engine.model import NEVER, Model
+from jaxsim.engine.tiling import Tiling
+from jaxsim.parts.streams import Stream
+
+OUT_OF_RANGE = -1
+"""In place of a lane's `diverged_at`: inline sin or cos met a huge argument, so the stretch must be redone."""
+_BLOCK = 8
+_CACHE_SIZE = 64
+_cache: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+_compiling = threading.Lock()
+
+
+class Inputs(NamedTuple):
+    """What does not change while a tile runs."""
+
+    shared: Any
+    """For each graph the arrays that it closed over, and by position the leaves that the lanes share."""
+    lanes: Any
+    """By position the other leaves, and the two words of each lane's key. The lane axis is last."""
+
+
+class Program:
+    """`begin` and `advance` for the tiles of one request. Compiled code is shared between equal requests."""
+
+    def __init__(self, model: Model, tiling: Tiling) -> None:
+        self.model, self.tiling, self.target = model, tiling, tiling.target
+        self.graphs = [model.begin, model.step, *model.samples.values()]
+        opaque = object() if any(map(calls_python, self.graphs)) else None
+        self._name = (*(digest(graph, consts=False) for graph in self.graphs), opaque, tiling.signature)
+        self._compiled: dict[str, Any] = {}
+
+    def begin(self, inputs: Inputs) -> list[Array]:
+        return self._compile("begin", self._begin, inputs)(inputs)
+
+    def advance(
+        self, inputs: Inputs, carry: Sequence[Any], schedule: np.ndarray, *, inline_trig: bool = True
+    ) -> tuple[list[Array], list[Array]]:
+        """The carry after some steps, and a buffer of samples for each trace.
+
+        Row 0 of `schedule` is (steps done, number of stops). Each later row is a step to stop at, then for each
+        trace whether to sample there.
+        """
+        fn = functools.partial(self._advance, inline_trig=inline_trig)
+        args = (inputs, list(carry), schedule)
+        return self._compile(f"advance {inline_trig}", fn, *args)(*args)
+
+    def _compile(self, kind: str, fn: Callable[..., Any], *args: Any) -> Any:
+        if kind not in self._compiled:
+            leaves, structure = jax.tree.flatten(args)
+            name = (kind, self._name, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+            with _compiling:
+                _cache[name] = self._compiled[kind] = _cache.pop(name, None) or self.lower(fn, *args).compile()
+                while len(_cache) > _CACHE_SIZE:
+                    _cache.popitem(last=False)
+        return self._compiled[kind]
+
+    def lower(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Any:
+        options = compiler_options(barriers=True, own_threads=self.tiling.fills_cores) if self.target.cpu else None
+        # The caller's strict promotion rules are for the caller's code, which is traced by now.
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            if self.tiling.mesh.size > 1:
+                fn = self._sharded(fn, inputs, *rest)
+            return jax.jit(fn, compiler_options=options).lower(inputs, *rest)
+
+    def _sharded(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Callable[..., Any]:
+        def split(tree: Any, extra: int = 0) -> Any:
+            return jax.tree.map(lambda a: self.tiling.spec(a.ndim + extra), tree)
+
+        carry = split(jax.eval_shape(self.model.pack, self.model.carry), 1)
+        samples = [split(graph.jaxpr.outvars[0].aval, 2) for graph in self.graphs[2:]]
+        ins = (Inputs(PartitionSpec(), split(inputs.lanes)), *([carry, PartitionSpec()] if rest else []))
+        outs = (carry, samples) if rest else carry
+        return jax.shard_map(fn, mesh=self.tiling.mesh, in_specs=ins, out_specs=outs, check_vma=False)
+
+    def _batch(self, index: int, inputs: Inputs, carry: list[Array], finish: Any = None, *, inline_trig: bool = False) -> Any:
+        """Graph number `index` as a function of (carry, n) for the whole tile."""
+        graph: Graph = self.graphs[index]
+        (consts, shared), (own, words) = inputs.shared, jax.tree.map(self.target.lanes, inputs.lanes)
+        leaves = shared | own
+        fixed = [*consts[index], *(leaves[i] for i in sorted(leaves))]
+
+        def one_run(*args: Any) -> list[Array]:
+            k0, k1, *arrays, n = args[len(fixed) :]
+            rewriter = Rewriter(cpu=self.target.cpu, inline_trig=inline_trig)
+            outs = evaluate(graph, [*args[: len(fixed)], Stream(k0, k1, n.astype(np.uint32)), *arrays, n], rewriter)
+            return finish(arrays, outs, n, rewriter.in_range) if finish else outs
+
+        batched = self.target.batch(one_run, [*fixed, *words], [*map(self.target.lanes, carry), np.int64(0)])
+        return lambda carry, n: batched(*map(self.target.lanes, carry), n)
+
+    def _begin(self, inputs: Inputs) -> list[Array]:
+        return self._batch(0, inputs, [])([], jnp.int64(0))
+
+    def _settle(self, old_arrays: list[Array], outs: list[Array], n: Array, in_range: list[Array]) -> list[Array]:
+        """Flag a lane that has just diverged. From then on its totals and counts stand still."""
+        old, new, n = self.model.unpack(old_arrays), self.model.unpack(outs[1:]), n.astype(np.int32)
+        verdict = jnp.where(outs[0], NEVER, n)
+        if in_range:
+            verdict = jnp.where(functools.reduce(jnp.logical_and, in_range), verdict, OUT_OF_RANGE)
+        diverged_at = jnp.where(old.diverged_at == NEVER, verdict, old.diverged_at)
+        totals = jax.tree.map(lambda a, b: jnp.where(diverged_at > n, b, a), old.totals, new.totals)
+        counts = jax.tree.map(lambda a, b: a if a is b else jnp.where(diverged_at >= n, b, a), old.counts, new.counts)
+        return jax.tree.leaves(new._replace(diverged_at=diverged_at, totals=totals, counts=counts))
+
+    def _advance(self, inputs: Inputs, carry: list[Array], schedule: Array, *, inline_trig: bool) -> Any:
+        step = self._batch(1, inputs, carry, self._settle, inline_trig=inline_trig)
+        samplers = [self._batch(index, inputs, carry) for index in range(2, len(self.graphs))]
+
+        def segment(row: Array, held: Any) -> Any:
+            carry, buffers, done = held
+            stop = schedule[row, 0]
+            carry = _run_steps(step, carry, done, stop, self.target.unroll)
+            for i, (sample, buffer) in enumerate(zip(samplers, buffers, strict=True)):
+                value = lax.cond(
+                    schedule[row, 1 + i] > 0,
+                    lambda sample=sample: sample(carry, stop)[0],
+                    lambda buffer=buffer: jnp.zeros(buffer.shape[1:], buffer.dtype),
+                )
+                buffers[i] = lax.dynamic_update_index_in_dim(buffer, value, row - 1, 0)
+            return carry, buffers, stop
+
+        shapes = [jax.eval_shape(sample, carry, np.int64(0))[0] for sample in samplers]
+        buffers = [jnp.zeros((len(schedule) - 1, *like.shape), like.dtype) for like in shapes]
+        return lax.fori_loop(1, schedule[0, 1] + 1, segment, (carry, buffers, schedule[0, 0]))[:2]
+
+
+def _run_steps(step: Callable[..., Any], carry: Any, done: Array, stop: Array, unroll: int) -> Any:
+    """Steps done + 1 to stop. Unrolled steps fuse into few launches, and a GPU runs a block of them, whose length
+    is fixed, without asking the host whether to go on."""
+    if unroll > 1:
+        size = unroll * _BLOCK
+        blocks = (stop - done) // size
+
+        def block(b: Array, carry: Any, first: Array = done + 1) -> Any:
+            return lax.fori_loop(0, size, lambda i, carry: step(carry, first + b * size + i), carry, unroll=unroll)
+
+        carry, done = lax.fori_loop(0, blocks, block, carry), done + blocks * size
+    return lax.fori_loop(done + 1, stop + 1, lambda n, carry: step(carry, n), carry)

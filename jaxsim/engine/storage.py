@@ -1,0 +1,57 @@
+"""Files of named arrays that are replaced whole or not at all, and read without pickle."""
+
+import contextlib
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class CheckpointError(ValueError):
+    """A saved state cannot be read or written, or belongs to another simulation."""
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file to write. It takes the place of `path` only once it is complete and on the disk."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    except OSError as error:
+        raise CheckpointError(f"Cannot write {path}: {error.strerror}. Any earlier file there is unchanged.") from error
+
+
+def read(path: Path, kind: str, newest_version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if (name := archive.zip.testzip()) is not None:  # type: ignore[union-attr]
+                raise ValueError(f"the checksum of {name} is wrong")
+            arrays = dict(archive)
+        header = json.loads(arrays.pop("header").tobytes())
+        found, version = header["kind"], header["format_version"]
+    except FileNotFoundError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+        raise CheckpointError(f"{path} is damaged or is not a {kind} ({error}). Move it away to start anew.") from error
+    if found != kind:
+        raise CheckpointError(f"{path} holds a {found}, not a {kind}.")
+    if version > newest_version:
+        raise CheckpointError(f"{path} has format version {version}, which needs a newer jaxsim.")
+    return header, arrays

@@ -1,0 +1,157 @@
+"""What every method is: pure `init` and `step` functions over a `State`."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsim.objectives.base import Function, Oracle
+from jaxsim.parts.base import Number, Part, PyTree, lists_as_arrays
+from jaxsim.parts.layout import Layout, ravel
+
+COUNTS = ("evaluations", "gradient_evaluations", "moves")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class State:
+    """The iterate as a flat vector `x`, and whatever else the method remembers."""
+
+    x: Array
+    memory: PyTree
+    layout: Layout = dataclasses.field(metadata={"static": True})
+
+    @property
+    def theta(self) -> PyTree:
+        """The iterate in the shape of the start."""
+        return self.layout.unravel(self.x)
+
+    def replace(self, **changes: Any) -> "State":
+        return dataclasses.replace(self, **changes)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Info:
+    """What happened in one step."""
+
+    diagnostics: dict[str, Array] = dataclasses.field(default_factory=dict)
+    counts: dict[str, Number] = dataclasses.field(default_factory=dict)
+    """What this step adds to `evaluations`, `gradient_evaluations`, `moves` and any count of the method's own."""
+    finite: Number = True
+    """False if a measurement, or the iterate before projection, was not finite."""
+
+    def __add__(self, other: "Info") -> "Info":
+        names = self.counts | other.counts
+        counts = {name: self.counts.get(name, 0) + other.counts.get(name, 0) for name in names}
+        return Info(self.diagnostics | other.diagnostics, counts, self.finite & other.finite)
+
+
+def all_finite(x: Array) -> Array:
+    return jnp.all(jnp.isfinite(x))
+
+
+class Method(Part):
+    """An optimizer. A subclass writes `advance`, and `remember` if it has a memory."""
+
+    notices: ClassVar[dict[str, str]] = {}
+    """For each of the method's own counts that the user should hear of, what it means."""
+
+    def remember(self, x: Array, key: Array) -> PyTree:
+        """The memory at the start."""
+        return ()
+
+    def prepare(self, state: State, oracle: Oracle, key: Array) -> tuple[State, Info]:
+        """Any look at the objective before the first step."""
+        return state, Info()
+
+    def advance(self, state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
+        """Step n, counted from 1."""
+        raise NotImplementedError
+
+    def first_state(self, theta0: PyTree, key: Array) -> State:
+        theta0 = lists_as_arrays(theta0)
+        x = ravel(theta0)
+        return State(x, self.remember(x, key), Layout.of(theta0))
+
+    def init(self, theta0: PyTree, objective: Function, key: Array) -> tuple[State, Info]:
+        """The state before step 1, and what it cost. Pure, for your own `vmap` and `scan`."""
+        state = self.first_state(theta0, key)
+        state, info = self.prepare(state, Oracle(objective, state.layout, key), key)
+        return state, Info(counts=dict.fromkeys(COUNTS, 0), finite=all_finite(state.x)) + info
+
+    def step(self, state: State, objective: Function, key: Array, n: Number) -> tuple[State, Info]:
+        """Step n, counted from 1, with a fresh key. Pure, for your own `vmap` and `scan`."""
+        state, info = self.advance(state, Oracle(objective, state.layout, key), key, jnp.asarray(n))
+        return state, Info(counts=dict.fromkeys(COUNTS, 0) | {"moves": 1}, finite=all_finite(state.x)) + info
+
+
+class Proposal(NamedTuple):
+    """Flat points to measure: a list of them or the rows of a matrix."""
+
+    points: Sequence[Array] | Array
+    memo: PyTree = None
+    """Handed back with the values."""
+    wanted: Number = True
+    """If this is false at run time, nothing is measured or counted, and the values are zeros."""
+
+
+class Exchange(NamedTuple):
+    """One round of questions to the objective. The exchanges of a step are all given the step's key."""
+
+    propose: Callable[[State, Array, Array], Proposal]
+    update: Callable[[State, PyTree, Array, Array], tuple[State, Info]]
+
+
+class MeasuringMethod(Method):
+    """A method that sees only values, written as two halves: `propose` and `update`.
+
+    `step` composes the halves, and `Optimizer` calls them apart. Evaluations are counted for you.
+    """
+
+    def propose(self, state: State, key: Array, n: Array) -> Proposal:
+        raise NotImplementedError
+
+    def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
+        raise NotImplementedError
+
+    def opening(self) -> list[Exchange]:
+        """Measurements before the first step, made with n = 0."""
+        return []
+
+    def exchanges(self) -> list[Exchange]:
+        """The rounds of one step, for a method whose later points depend on earlier values."""
+        return [Exchange(self.propose, self.update)]
+
+    def prepare(self, state: State, oracle: Oracle, key: Array) -> tuple[State, Info]:
+        return _converse(self.opening(), state, oracle, key, jnp.asarray(0))
+
+    def advance(self, state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
+        return _converse(self.exchanges(), state, oracle, key, n)
+
+
+def _converse(exchanges: list[Exchange], state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
+    info, measured = Info(), 0
+    for exchange in exchanges:
+        proposal = exchange.propose(state, key, n)
+        values = _measure(oracle, proposal, measured, state.x.dtype)
+        state, outcome = exchange.update(state, proposal.memo, values, n)
+        info += outcome + Info(counts={"evaluations": len(values) * proposal.wanted}, finite=all_finite(values))
+        measured += len(values)
+    return state, info
+
+
+def _measure(oracle: Oracle, proposal: Proposal, first_index: int, dtype: Any) -> Array:
+    points, count = proposal.points, len(proposal.points)
+
+    def measure_all() -> Array:
+        if count > 4:
+            return jax.vmap(oracle.measure)(jnp.asarray(points), first_index + jnp.arange(count))
+        return jnp.array([oracle.measure(x, first_index + i) for i, x in enumerate(points)], dtype)
+
+    if proposal.wanted is True:
+        return measure_all()
+    return jax.lax.cond(proposal.wanted, measure_all, lambda: jnp.zeros(count, dtype))

@@ -1,0 +1,1 @@
+"""Objectives, and the wrappers that add parameters and noise to them."""

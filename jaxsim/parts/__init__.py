@@ -1,0 +1,1 @@
+"""Schedules, gains, exploration and random streams: what methods are made of."""

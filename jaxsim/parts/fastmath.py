@@ -1,0 +1,100 @@
+"""sin, cos and log as inline polynomials, which XLA vectorises on CPU. Its own float64 versions are library calls.
+
+The coefficients are minimax fits (Remez, relative error). Each function is within 3 ulp of the true value.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# sin r = r + r³·P(r²) on |r| ≤ π/2.
+_SINE = {
+    4: (-0.1666665947571853, 0.008333064163501906, -0.00019809439897952144, 2.6053997510908728e-06),
+    8: (
+        -0.16666666666666666,
+        0.008333333333333194,
+        -0.00019841269841209218,
+        2.755731921113719e-06,
+        -2.5052106872793935e-08,
+        1.6058939705461552e-10,
+        -7.642991477645636e-13,
+        2.7211748368398716e-15,
+    ),
+}
+# atanh s = s + s³·P(s²) on |s| ≤ (√2 − 1)/(√2 + 1).
+_ATANH = {
+    4: (0.3333338824375353, 0.19988763520787295, 0.14936076588994054),
+    8: (
+        0.3333333333333367,
+        0.19999999999706775,
+        0.14285714371331878,
+        0.11111099271248275,
+        0.09091783018065949,
+        0.07657002001727635,
+        0.07398221115195328,
+    ),
+}
+# π in three pieces, the first two short enough that k times each is exact while |x| ≤ TRIG_LIMIT.
+_PI = {
+    4: (3.140625, 0.0009675025939941406, 1.5099580252808664e-07),
+    8: (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21),
+}
+TRIG_LIMIT = {4: 1e4, 8: 3e6}  # By the size of a float in bytes, like the tables above.
+
+
+def _as_bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")
+
+
+def _odd_series(x: Array, coefficients: tuple[float, ...]) -> Array:
+    """x + x³·P(x²) by Estrin's scheme, whose chain of dependent operations is half as long as Horner's."""
+    square = power = x * x
+    terms: list[jax.typing.ArrayLike] = list(coefficients)
+    while len(terms) > 1:
+        terms = [terms[i] + power * terms[i + 1] if i + 1 < len(terms) else terms[i] for i in range(0, len(terms), 2)]
+        power = power * power
+    return x + (x * square) * terms[0]
+
+
+def small_sin(r: Array) -> Array:
+    """sin r for |r| ≤ π/2."""
+    return _odd_series(r, _SINE[r.dtype.itemsize])
+
+
+def _reduced_sin(x: Array, half_turns: Array, parity: Array) -> Array:
+    size = x.dtype.itemsize
+    for piece in _PI[size]:
+        x = x - half_turns * piece
+    # Adding this constant leaves an integer's lowest bit as the float's lowest bit.
+    sign = _as_bits(parity + 1.5 * 2.0 ** jnp.finfo(x.dtype).nmant) << (8 * size - 1)
+    y = lax.bitcast_convert_type(_as_bits(small_sin(x)) ^ sign, x.dtype)
+    y = jnp.where(y > 1, 1, y)  # Rounding must not hand arccos or sqrt(1 − y²) a value past 1.
+    return jnp.where(y < -1, -1, y)
+
+
+def sin(x: Array) -> Array:
+    """Right only for |x| ≤ TRIG_LIMIT."""
+    k = jnp.round(x * (1 / np.pi))
+    return _reduced_sin(x, k, k)
+
+
+def cos(x: Array) -> Array:
+    """Right only for |x| ≤ TRIG_LIMIT."""
+    k = jnp.round(x * (1 / np.pi) + 0.5)
+    return _reduced_sin(x, k - 0.5, k)
+
+
+def positive_log(x: Array) -> Array:
+    """log x for positive, finite, normal x."""
+    mantissa_bits = int(jnp.finfo(x.dtype).nmant)
+    bits = _as_bits(x)
+    exponent = (bits - np.array(0.5**0.5, x.dtype).view(bits.dtype)) >> mantissa_bits
+    f = lax.bitcast_convert_type(bits - (exponent << mantissa_bits), x.dtype) - 1
+    return exponent.astype(x.dtype) * float(np.log(2)) + 2 * _odd_series(f / (2 + f), _ATANH[x.dtype.itemsize])
+
+
+def log(x: Array) -> Array:
+    """log x for any x. Subnormal numbers count as zero, as everywhere in XLA on CPU."""
+    edge = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    return jnp.where((x > 0) & (x < jnp.inf), positive_log(x), edge)
