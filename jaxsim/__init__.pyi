@@ -36,3 +36,6 @@ from .parts.gains import ObjectiveGain as ObjectiveGain
 from .parts.schedules import PowerLaw as PowerLaw
 
 __version__: str
+from .methods.ray import AlphaRay as AlphaRay
+from .methods.ray import RayOracle as RayOracle
+from .methods.ray import ProjectedRay as ProjectedRay

@@ -11,18 +11,28 @@ from typing import Any
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import VIEWS, Graph, bind, is_elementwise, live_equations, read, size_of, variables
+from jaxsim.compiler.graph import VIEWS, Graph, bind, is_elementwise, live_equations, read, shape_of, size_of, variables
 
 _CHEAP = frozenset(
     """abs add add_any and bitcast_convert_type convert_element_type eq ge gt integer_pow is_finite le lt max min
     mul ne neg not or round select_n shift_left shift_right_arithmetic shift_right_logical square stop_gradient sub
     xor""".split()  # noqa: SIM905
 )
-_WORTH_STORING = 6  # In cheap operations: about the cost of a store and a load, with the kernel's call.
+# In cheap operations.
+_LOAD = 3
+_WORTH_STORING = 6
 
 
 def _fuses(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in VIEWS or is_elementwise(eqn)
+
+
+def _merges_last_axis(eqn: JaxprEqn) -> bool:
+    """Fused into its user, such a reshape would need a division to index each element, and would not vectorise."""
+    if eqn.primitive.name != "reshape":
+        return False
+    before, after = ([size for size in shape_of(var) if size > 1][-1:] for var in (eqn.invars[0], eqn.outvars[0]))
+    return before != after
 
 
 def is_cheap(eqn: JaxprEqn) -> bool:
@@ -39,6 +49,8 @@ def _shared_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> tuple[set[An
     shared, stretched = set(), set()
     for eqn in reversed(eqns):
         out = eqn.outvars[0] if eqn.outvars else None
+        if _merges_last_axis(eqn):
+            stretched.update(variables(eqn.invars))
         if not _fuses(eqn):
             for var in variables(eqn.invars):
                 kernels[var].add(var)
@@ -62,7 +74,7 @@ def stored_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> set[Any]:
         out = eqn.outvars[0]
         steps = {out: _cost(eqn)}
         for var in variables(eqn.invars):
-            steps |= work.get(var, {})
+            steps |= work.get(var, {var: _LOAD if size_of(var) > 1 else 0})
         if out in shared and (out in stretched or out in outputs or sum(steps.values()) >= _WORTH_STORING):
             stored.add(out)
         else:

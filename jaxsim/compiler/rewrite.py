@@ -49,6 +49,10 @@ def product_size(eqn: JaxprEqn) -> int:
     return math.prod(shape_of(eqn.outvars[0])) * math.prod(shape_of(eqn.invars[0])[axis] for axis in contracted)
 
 
+def is_small_product(eqn: JaxprEqn) -> bool:
+    return product_size(eqn) <= _SMALL_PRODUCT or size_of(eqn.outvars[0]) == 1
+
+
 def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
     """A dot_general as a product and a sum, which can fuse with their neighbours."""
     contracted, batch = eqn.params["dimension_numbers"]
@@ -65,15 +69,26 @@ def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
     return fold(factors[0] * factors[1], range(len(summed)), lax.add)
 
 
+def _spoilers(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+    """The arguments in which any NaN or infinity is sure to leave one in the result."""
+    name = eqn.primitive.name
+    if len(eqn.outvars) != 1 or not size_of(eqn.outvars[0]):
+        return []
+    if name == "div" or (name == "slice" and size_of(eqn.invars[0]) == size_of(eqn.outvars[0])):
+        return args[:1]
+    return args if name in ("add", "sub", "mul", "neg", "broadcast_in_dim", "reshape", "squeeze", "concatenate") else []
+
+
 class Rewriter:
-    """A rule for `evaluate`. Keys become their three words, and on CPU slow operations are replaced.
+    """A rule for `evaluate`. Keys become `Stream`s, and on CPU slow operations are replaced.
 
     With `inline_trig`, sin and cos are right only where `in_range` says so.
     """
 
     def __init__(self, *, cpu: bool, inline_trig: bool) -> None:
         self.cpu, self.inline_trig = cpu, cpu and inline_trig
-        self.in_range: list[Array] = []
+        self._squares: dict[Any, Array] = {}
+        self._sources: dict[int, tuple[Any, list[Any]]] = {}
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         outs = self._random(eqn, args)
@@ -82,19 +97,41 @@ class Rewriter:
             outs = self._pieces(eqn, args)
         if outs is None and self.cpu:
             outs = self._faster(eqn, args)
-        return bind(eqn, args) if outs is None else outs
+        outs = bind(eqn, args) if outs is None else outs
+        if spoilers := [arg for arg in _spoilers(eqn, args) if arg is not outs[0]]:
+            self._sources.setdefault(id(outs[0]), (outs[0], spoilers))
+        return outs
+
+    def in_range(self) -> Any:
+        """Whether every inline sin and cos so far was right."""
+        return self._all([total <= fastmath.TRIG_LIMIT[total.dtype.itemsize] ** 2 for total in self._squares.values()])
+
+    def all_finite(self, values: Sequence[Array]) -> Any:
+        """Whether the values are finite. One is skipped if it would spoil another, so it need not be stored."""
+        distinct = {id(value): value for value in values if jnp.size(value)}
+        upstream: set[int] = set()
+        pending = list(distinct)
+        while pending:
+            for source in self._sources.get(pending.pop(), (None, []))[1]:
+                if id(source) not in upstream:
+                    upstream.add(id(source))
+                    pending.append(id(source))
+        return self._all([jnp.isfinite(value) for name, value in distinct.items() if name not in upstream])
+
+    def _all(self, flags: list[Array]) -> Any:
+        whole = [fold(flag, range(flag.ndim), lax.bitwise_and) if self.cpu else flag.all() for flag in flags]
+        return functools.reduce(jnp.logical_and, whole, True)
 
     def _random(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any] | None:
         name, params = eqn.primitive.name, eqn.params
         if not args or not isinstance(stream := args[0], Stream):
             return None
         if name in ("slice", "squeeze", "unstack"):
-            picked = [self(eqn, [word]) for word in stream[:2]]
-            return [Stream(k0, k1, stream.n) for k0, k1 in zip(*picked, strict=True)]
+            return [Stream(word, stream.n) for word in self(eqn, [stream.word])]
         if any(shape_of(var) for var in eqn.invars):
             return None
         if name == "random_fold_in":
-            return [stream.fold_in(jnp.asarray(args[1]))]
+            return [stream.fold_in(args[1])]
         if name == "random_split":
             return [stream.split(params["shape"])]
         if name == "random_bits":
@@ -122,12 +159,15 @@ class Rewriter:
             return [fold(jnp.asarray(args[0]), eqn.params["axes"], REDUCTIONS[name])]
         if dtype not in (np.float32, np.float64):
             return None
-        if name == "dot_general" and (product_size(eqn) <= _SMALL_PRODUCT or size_of(eqn.outvars[0]) == 1):
+        if name == "dot_general" and is_small_product(eqn):
             return [multiply_and_fold(eqn, *map(jnp.asarray, args))]
         if name in ("sin", "cos") and self.inline_trig:
             x = jnp.asarray(args[0], dtype)
-            self.in_range.append(fold(abs(x) <= fastmath.TRIG_LIMIT[x.dtype.itemsize], range(x.ndim), lax.bitwise_and))
+            kind = (x.shape, x.dtype)
+            self._squares[kind] = self._squares[kind] + x * x if kind in self._squares else x * x
             return [getattr(fastmath, name)(x)]
+        if name == "convert_element_type" and dtype == np.float32 and eqn.params["new_dtype"] == np.float64:
+            return bind(eqn, [lax.optimization_barrier(args[0])])  # The widest type in a kernel sets its vector length.
         if name == "log" and dtype == np.float64:
             return [fastmath.log(jnp.asarray(args[0], dtype))]
         return None

@@ -6,11 +6,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxsim.compiler.fusion import stage
-from jaxsim.compiler.graph import Graph
+from jaxsim.compiler.graph import CALLS, VIEWS, Graph, all_equations, is_elementwise
 from jaxsim.compiler.lanes import Batcher, Lanes, spread
+from jaxsim.compiler.rewrite import REDUCTIONS, is_small_product
+
+_BLOCK = 8
+_PLAIN = {*CALLS, *VIEWS, *REDUCTIONS, "concatenate", "stack", "unstack", "split", "transpose", "dynamic_slice"}
+_PLAIN |= {"random_bits", "random_fold_in", "random_split"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +27,9 @@ class Target:
     """Lanes on each device."""
     cpu: bool
     unroll: int = 1
+    """Steps written out in the loop's body."""
+    one_kernel: bool = False
+    """Whether arrays are so small that calling a kernel costs more than running it, so the loop should be one."""
 
     def lanes(self, array: Array) -> Any:
         """Mark an array whose last axis is the lanes. A single lane needs no axis."""
@@ -41,8 +50,37 @@ class Target:
             args = [Lanes(a) if isinstance(v, Lanes) else a for a, v in zip(arrays, values, strict=True)]
             return [spread(out, self.width) for out in one_run(*args, rule=Batcher(self.width, self.cpu))]
 
-        rest = stage(Graph.trace(all_lanes, *map(_array, values)), list(map(_array, fixed)), barriers=self.cpu)
+        graph = Graph.trace(all_lanes, *map(_array, values))
+        rest = stage(graph, list(map(_array, fixed)), barriers=self.cpu and not self.one_kernel)
         return lambda *changing: rest(*map(_array, changing))
+
+    def repeat(self, step: Callable[[Any, Array], Any], carry: Any, done: Array, stop: Array) -> Any:
+        """Apply `step(carry, n)` for n from done + 1 to stop."""
+        if self.unroll > 1:
+            # Unrolled steps fuse into few launches, and a GPU runs a loop of fixed length without asking the host.
+            size, first = self.unroll * _BLOCK, done + 1
+            blocks = (stop - done) // size
+
+            def block(b: Array, carry: Any) -> Any:
+                return lax.fori_loop(0, size, lambda i, c: step(c, first + b * size + i), carry, unroll=self.unroll)
+
+            carry, done = lax.fori_loop(0, blocks, block, carry), done + blocks * size
+
+        def loop(carry: Any) -> Any:
+            return lax.fori_loop(done + 1, stop + 1, lambda n, c: step(c, n), carry)
+
+        if not self.one_kernel:
+            return loop(carry)
+        # XLA marks small loops like this by itself, but only far smaller ones.
+        return set_xla_metadata(jax.jit(loop)(carry), xla_cpu_small_call="true", inlineable="false")
+
+
+def fits_one_kernel(graph: Graph) -> bool:
+    """Whether the graph surely compiles to plain loops, with no call into a library or the runtime."""
+    return all(
+        is_elementwise(eqn) or eqn.primitive.name in _PLAIN or (eqn.primitive.name == "dot_general" and is_small_product(eqn))
+        for eqn in all_equations(graph.jaxpr)
+    )
 
 
 def _array(value: Any) -> Any:

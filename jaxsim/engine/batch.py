@@ -63,7 +63,8 @@ class Batch:
         shared = {i: v[0] for i, v in varying.items() if self.tiling.one_point and i not in self.request.per_run}
         own = {i: np.moveaxis(v, 0, -1) for i, v in varying.items() if i not in shared}
         words = streams.run_words(self.request.seed, lanes % self.request.runs)
-        return Inputs((self.consts, self.leaves | self._put(shared)), self._put((own, words), lanes=True))
+        shared = self._put(shared) if shared else {}
+        return Inputs((self.consts, self.leaves | shared), self._put((own, words), lanes=True))
 
     def restore(self, snapshot: Snapshot) -> None:
         self.done = snapshot.done

@@ -51,7 +51,8 @@ class Model:
         self.traces = {name: r for name, r in request.setup.record.items() if isinstance(r, Trace)}
         self.per_coordinate: set[str] = set()
         self.leaves = request.example_leaves()
-        with _explained(), jax.default_matmul_precision("highest"):  # A GPU would round float32 products to TF32.
+        # By default a GPU would round float32 products to TF32.
+        with _explained(), jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
             self.begin = self._trace(lambda setup, key, carry, n: self._begin(setup, key), has_carry=False)
             self.step = self._trace(self._step)
             self.samples = {name: self._trace(self._sampler(name)) for name in self.traces}
@@ -77,7 +78,7 @@ class Model:
             carry = jax.tree.map(_rewrap, self.carry, self.unpack(arrays)) if has_carry else None
             return self.pack(fn(structure.unflatten(args[:count]), key, carry, n))
 
-        key = jax.eval_shape(streams.step_key, np.uint32(0), np.uint32(0), 0)
+        key = jax.eval_shape(streams.step_key, np.uint64(0), 0)
         return Graph.trace(flat, *self.leaves, key, *carry, np.int64(0))
 
     def _as_user(self, fn: Callable[..., Any], *args: Any) -> Any:
@@ -111,8 +112,8 @@ class Model:
         self.carry = jax.eval_shape(lambda: carry)
         return carry
 
-    def _step(self, setup: Setup, key: Array, old: Carry, n: Array) -> tuple[Array, Carry]:
-        """Whether the step stayed finite, and the next carry if it did."""
+    def _step(self, setup: Setup, key: Array, old: Carry, n: Array) -> tuple[Carry, tuple[Array, ...]]:
+        """The next carry, and the arrays that must be finite for it to count."""
         state, info = self._as_user(setup.method.step, old.state, setup.objective, key, self._narrow(n))
         counts = {
             name: count if name in self.rates or name not in info.counts else count + info.counts[name].astype(np.int64)
@@ -125,7 +126,7 @@ class Model:
             for name, total in old.totals.items()
         }
         new = new._replace(diagnostics=info.diagnostics if old.diagnostics else {}, totals=totals)
-        return info.finite, _like(old, new)
+        return _like(old, new), info.watched
 
     def _sampler(self, name: str) -> Callable[..., Array]:
         return lambda setup, key, carry, n: self._value(name, setup, self._seen(setup, carry, n), self.dtype)

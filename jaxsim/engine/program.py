@@ -21,7 +21,6 @@ from jaxsim.parts.streams import Stream
 
 OUT_OF_RANGE = -1
 """In place of a lane's `diverged_at`: inline sin or cos met a huge argument, so the stretch must be redone."""
-_BLOCK = 8
 _CACHE_SIZE = 64
 _cache: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 _compiling = threading.Lock()
@@ -33,7 +32,7 @@ class Inputs(NamedTuple):
     shared: Any
     """For each graph the arrays that it closed over, and by position the leaves that the lanes share."""
     lanes: Any
-    """By position the other leaves, and the two words of each lane's key. The lane axis is last."""
+    """By position the other leaves, and the word of each lane's key. The lane axis is last."""
 
 
 class Program:
@@ -75,6 +74,8 @@ class Program:
         options = compiler_options(barriers=True, own_threads=self.tiling.fills_cores) if self.target.cpu else None
         # The caller's strict promotion rules are for the caller's code, which is traced by now.
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            if self.tiling.turns > 1:
+                fn = _in_turn(fn, self.tiling.turns)
             if self.tiling.mesh.size > 1:
                 fn = self._sharded(fn, inputs, *rest)
             return jax.jit(fn, compiler_options=options).lower(inputs, *rest)
@@ -97,27 +98,28 @@ class Program:
         fixed = [*consts[index], *(leaves[i] for i in sorted(leaves))]
 
         def one_run(*args: Any) -> list[Array]:
-            k0, k1, *arrays, n = args[len(fixed) :]
+            word, *arrays, n = args[len(fixed) :]
             rewriter = Rewriter(cpu=self.target.cpu, inline_trig=inline_trig)
-            outs = evaluate(graph, [*args[: len(fixed)], Stream(k0, k1, n.astype(np.uint32)), *arrays, n], rewriter)
-            return finish(arrays, outs, n, rewriter.in_range) if finish else outs
+            outs = evaluate(graph, [*args[: len(fixed)], Stream(word, n.astype(np.uint64)), *arrays, n], rewriter)
+            return finish(arrays, outs, n, rewriter) if finish else outs
 
-        batched = self.target.batch(one_run, [*fixed, *words], [*map(self.target.lanes, carry), np.int64(0)])
+        batched = self.target.batch(one_run, [*fixed, words], [*map(self.target.lanes, carry), np.int64(0)])
         return lambda carry, n: batched(*map(self.target.lanes, carry), n)
 
     def _begin(self, inputs: Inputs) -> list[Array]:
         return self._batch(0, inputs, [])([], jnp.int64(0))
 
-    def _settle(self, old_arrays: list[Array], outs: list[Array], n: Array, in_range: list[Array]) -> list[Array]:
-        """Flag a lane that has just diverged. From then on its totals and counts stand still."""
-        old, new, n = self.model.unpack(old_arrays), self.model.unpack(outs[1:]), n.astype(np.int32)
-        verdict = jnp.where(outs[0], NEVER, n)
-        if in_range:
-            verdict = jnp.where(functools.reduce(jnp.logical_and, in_range), verdict, OUT_OF_RANGE)
+    def _settle(self, old_arrays: list[Array], outs: list[Array], n: Array, rewriter: Rewriter) -> list[Array]:
+        """Flag a lane that has just diverged. From then on its counts, and the records that it keeps, stand still."""
+        old, new = self.model.unpack(old_arrays), self.model.unpack(outs[: len(old_arrays)])
+        n = n.astype(np.int32)
+        verdict = jnp.where(rewriter.all_finite(outs[len(old_arrays) :]), NEVER, n)
+        verdict = jnp.where(rewriter.in_range(), verdict, OUT_OF_RANGE)
         diverged_at = jnp.where(old.diverged_at == NEVER, verdict, old.diverged_at)
-        totals = jax.tree.map(lambda a, b: jnp.where(diverged_at > n, b, a), old.totals, new.totals)
+        kept = {name: total for name, total in new.totals.items() if self.model.records[name].outlives_divergence}
+        kept = jax.tree.map(lambda a, b: jnp.where(diverged_at > n, b, a), {name: old.totals[name] for name in kept}, kept)
         counts = jax.tree.map(lambda a, b: a if a is b else jnp.where(diverged_at >= n, b, a), old.counts, new.counts)
-        return jax.tree.leaves(new._replace(diverged_at=diverged_at, totals=totals, counts=counts))
+        return jax.tree.leaves(new._replace(diverged_at=diverged_at, totals=new.totals | kept, counts=counts))
 
     def _advance(self, inputs: Inputs, carry: list[Array], schedule: Array, *, inline_trig: bool) -> Any:
         step = self._batch(1, inputs, carry, self._settle, inline_trig=inline_trig)
@@ -126,7 +128,7 @@ class Program:
         def segment(row: Array, held: Any) -> Any:
             carry, buffers, done = held
             stop = schedule[row, 0]
-            carry = _run_steps(step, carry, done, stop, self.target.unroll)
+            carry = self.target.repeat(step, carry, done, stop)
             for i, (sample, buffer) in enumerate(zip(samplers, buffers, strict=True)):
                 value = lax.cond(
                     schedule[row, 1 + i] > 0,
@@ -141,15 +143,18 @@ class Program:
         return lax.fori_loop(1, schedule[0, 1] + 1, segment, (carry, buffers, schedule[0, 0]))[:2]
 
 
-def _run_steps(step: Callable[..., Any], carry: Any, done: Array, stop: Array, unroll: int) -> Any:
-    """Steps done + 1 to stop. Unrolled steps fuse into few launches, and a GPU runs a block of them, whose length
-    is fixed, without asking the host whether to go on."""
-    if unroll > 1:
-        size = unroll * _BLOCK
-        blocks = (stop - done) // size
+def _in_turn(fn: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """Run `fn` on `count` equal groups of the lanes, one after another, within one call."""
 
-        def block(b: Array, carry: Any, first: Array = done + 1) -> Any:
-            return lax.fori_loop(0, size, lambda i, carry: step(carry, first + b * size + i), carry, unroll=unroll)
+    def split(array: Array) -> Array:
+        return jnp.moveaxis(array.reshape(*array.shape[:-1], count, array.shape[-1] // count), -2, 0)
 
-        carry, done = lax.fori_loop(0, blocks, block, carry), done + blocks * size
-    return lax.fori_loop(done + 1, stop + 1, lambda n, carry: step(carry, n), carry)
+    def join(array: Array) -> Array:
+        return jnp.moveaxis(array, 0, -2).reshape(*array.shape[1:-1], count * array.shape[-1])
+
+    def all_groups(inputs: Inputs, *rest: Any) -> Any:
+        groups = jax.tree.map(split, (inputs.lanes, rest[:1]))
+        outs = lax.map(lambda group: fn(Inputs(inputs.shared, group[0]), *group[1], *rest[1:]), groups)
+        return jax.tree.map(join, outs)
+
+    return all_groups

@@ -12,17 +12,20 @@ import psutil
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxsim.compiler.cost import Cost, estimate
-from jaxsim.compiler.target import Target
+from jaxsim.compiler.target import Target, fits_one_kernel
 from jaxsim.engine.model import Model
 
-# Measured on Zen 5; see docs/performance.md.
-_MAX_WIDTH = int(os.environ.get("W", 512))
-_ARRAY_BYTES = int(os.environ.get("AB", 2**15))
+# The CPU sizes were tuned on Zen 5.
+_MAX_LANE_BYTES = 10 * 2**10
+_ARRAY_BYTES = 2**17  # A step's arrays together should stay in the L2 cache.
 _VECTOR = 16
+_MIN_WIDTH = 48  # LLVM unrolls a shorter loop over lanes in full, and then leaves it scalar.
 _PRODUCT_WIDTH = 64
+_TURNS = 16
+_ONE_KERNEL_SIZE = 256
 _STEP_OVERHEAD = 5_000
-_STRETCH_WORK = {True: 5e8, False: 5e11}  # About 20 ms on a core, and by arithmetic under 100 ms on a large GPU.
-_BUFFER_BYTES = {True: 2**20, False: 2**27}
+_CPU_STRETCH_WORK, _GPU_STRETCH_WORK = 1e9, 5e11  # Tens of milliseconds.
+_CPU_BUFFER_BYTES, _GPU_BUFFER_BYTES = 2**20, 2**27
 _GPU_UNROLL = 16
 
 
@@ -31,6 +34,8 @@ class Tiling:
     target: Target
     mesh: Mesh
     threads: int
+    turns: int
+    """How many times a device runs the target's loop to cover its part of a tile. It spreads the cost of a call."""
     tiles: list[range]
     """The lanes of each tile. A short tile is padded with copies of its last lane."""
     one_point: bool
@@ -42,7 +47,7 @@ class Tiling:
 
     @property
     def width(self) -> int:
-        return self.target.width * self.mesh.size
+        return self.target.width * self.turns * self.mesh.size
 
     @property
     def fills_cores(self) -> bool:
@@ -50,7 +55,7 @@ class Tiling:
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        return self.target, self.mesh, self.fills_cores
+        return self.target, self.turns, self.mesh, self.fills_cores
 
     def spec(self, ndim: int) -> PartitionSpec:
         return PartitionSpec(*[None] * (ndim - 1), "lanes")
@@ -72,52 +77,57 @@ def device_memory(device: Any) -> int:
 
 
 def plan(model: Model, devices: Sequence[Any]) -> Tiling:
-    request, cpu = model.request, is_cpu(devices[0])
-    cost, carry_bytes = estimate(model.step.jaxpr), _bytes(model.carry)
+    request, cpu, cost = model.request, is_cpu(devices[0]), estimate(model.step.jaxpr)
     sample_bytes = _bytes([graph.jaxpr.outvars[0].aval for graph in model.samples.values()])
-    _check_memory(model, carry_bytes)
+    _check_memory(model)
     threads = max(cores() // len(devices), 1) if cpu else 1
     if cpu:
         limit = _cache_width(cost, request.dtype.itemsize)
     else:  # Two carries, and room for the step's temporaries.
-        lane_bytes = 2 * carry_bytes + sample_bytes + 16 * cost.widest * request.dtype.itemsize
+        lane_bytes = 2 * _bytes(model.carry) + sample_bytes + 16 * cost.widest * request.dtype.itemsize
         limit = max(device_memory(devices[0]) // 2 // lane_bytes, 1)
-    one_point = not request.axes or (cpu and request.runs >= limit * len(devices) / 4)
+    most = _TURNS if cpu and limit == 1 else limit
+    one_point = not request.axes or (cpu and request.runs >= most * len(devices) / 4)
     group = request.runs if one_point else request.lanes
     groups, workers = request.lanes // group, threads * jax.process_count()
-    count = math.ceil(group / (limit * len(devices)))
+    count = math.ceil(group / (most * len(devices)))
     if groups < 4 * workers and cost.work * group > workers * _STEP_OVERHEAD:  # Give each worker an equal share.
         count += -count % (workers // math.gcd(workers, groups))
-    width = math.ceil(group / (count * len(devices)))
-    if cpu and width > 1:
-        width = 1 if _better_alone(cost, width) else width + -width % (_VECTOR if width > 8 else 4)
-    size = width * len(devices)
+    lanes = math.ceil(group / (count * len(devices)))
+    target = _cpu_target(model, cost, min(lanes, limit)) if cpu else Target(lanes, False, _GPU_UNROLL)
+    turns = math.ceil(lanes / target.width)
+    size = (lanes if turns > 1 else target.width) * len(devices)
     tiles = [range(g * group + i, g * group + min(i + size, group)) for g in range(groups) for i in range(0, group, size)]
-    stretch = 2 ** max(int(math.log2(_STRETCH_WORK[cpu] / (cost.work * width + _STEP_OVERHEAD))), 0)
-    stops = int(np.clip(_BUFFER_BYTES[cpu] // (sample_bytes * width), 1, 1024)) if sample_bytes else 1
-    target = Target(width, cpu, 1 if cpu else _GPU_UNROLL)
-    return Tiling(target, Mesh(np.array(devices), ["lanes"]), threads, tiles, one_point, min(stretch, 2**16), stops)
+    steps = (_CPU_STRETCH_WORK if cpu else _GPU_STRETCH_WORK) / turns / (cost.work * target.width + _STEP_OVERHEAD)
+    stretch = 2 ** int(np.clip(math.log2(steps), 0, 16))
+    stops = np.clip((_CPU_BUFFER_BYTES if cpu else _GPU_BUFFER_BYTES) // max(sample_bytes * lanes, 1), 1, 1024)
+    mesh = Mesh(np.array(devices), ["lanes"])
+    return Tiling(target, mesh, threads, turns, tiles, one_point, stretch, int(stops) if sample_bytes else 1)
 
 
 def _cache_width(cost: Cost, itemsize: int) -> int:
-    width = min(_ARRAY_BYTES // (cost.widest * itemsize), _MAX_WIDTH * 8 // itemsize)
-    if cost.products > cost.work / 2:  # A matrix is read once for all the lanes of a tile.
+    """The most lanes that one CPU loop should hold."""
+    width = min(_ARRAY_BYTES // cost.widest, _MAX_LANE_BYTES) // itemsize
+    if cost.products > cost.work / 2:  # A matrix is read once for all the lanes of a loop.
         return max(width, min(_PRODUCT_WIDTH, max(2**22 // cost.widest, 1)))
-    return width if width >= _VECTOR else 1
+    return width if width >= _MIN_WIDTH else 1
 
 
-def _better_alone(cost: Cost, width: int) -> bool:
-    """Too few lanes to fill a vector, while one run's own arrays do."""
-    return width < 8 and cost.widest >= 64
+def _cpu_target(model: Model, cost: Cost, width: int) -> Target:
+    if width < _MIN_WIDTH and cost.widest * width >= 8 * _MIN_WIDTH and cost.widest >= _MIN_WIDTH and cost.products < cost.work / 2:
+        width = 1  # Too few lanes to fill vectors, while one run's own arrays do.
+    elif width > _VECTOR:
+        width += -width % _VECTOR
+    return Target(width, True, one_kernel=width * cost.widest <= _ONE_KERNEL_SIZE and fits_one_kernel(model.step))
 
 
 def _bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _check_memory(model: Model, carry_bytes: int) -> None:
+def _check_memory(model: Model) -> None:
     request, free = model.request, psutil.virtual_memory().available
-    needs = {"the state of the runs": 4 * request.lanes * (carry_bytes + 32)}
+    needs = {"the state of the runs": 4 * request.lanes * (_bytes(model.carry) + 32)}
     for name, trace in model.traces.items():
         sample = _bytes(model.samples[name].jaxpr.outvars[0].aval)
         needs[f"the trace {name!r}"] = request.lanes * len(trace.stops(request.steps)) * sample

@@ -41,17 +41,17 @@ class Info:
     diagnostics: dict[str, Array] = dataclasses.field(default_factory=dict)
     counts: dict[str, Number] = dataclasses.field(default_factory=dict)
     """What this step adds to `evaluations`, `gradient_evaluations`, `moves` and any count of the method's own."""
-    finite: Number = True
-    """False if a measurement, or the iterate before projection, was not finite."""
+    watched: tuple[Array, ...] = ()
+    """The run has diverged unless these are finite: the measurements, and the iterate before and after projection."""
+
+    @property
+    def finite(self) -> Array:
+        return jnp.array([jnp.all(jnp.isfinite(array)) for array in self.watched], bool).all()
 
     def __add__(self, other: "Info") -> "Info":
         names = self.counts | other.counts
         counts = {name: self.counts.get(name, 0) + other.counts.get(name, 0) for name in names}
-        return Info(self.diagnostics | other.diagnostics, counts, self.finite & other.finite)
-
-
-def all_finite(x: Array) -> Array:
-    return jnp.all(jnp.isfinite(x))
+        return Info(self.diagnostics | other.diagnostics, counts, self.watched + other.watched)
 
 
 class Method(Part):
@@ -81,12 +81,12 @@ class Method(Part):
         """The state before step 1, and what it cost. Pure, for your own `vmap` and `scan`."""
         state = self.first_state(theta0, key)
         state, info = self.prepare(state, Oracle(objective, state.layout, key), key)
-        return state, Info(counts=dict.fromkeys(COUNTS, 0), finite=all_finite(state.x)) + info
+        return state, Info(counts=dict.fromkeys(COUNTS, 0), watched=(state.x,)) + info
 
     def step(self, state: State, objective: Function, key: Array, n: Number) -> tuple[State, Info]:
         """Step n, counted from 1, with a fresh key. Pure, for your own `vmap` and `scan`."""
         state, info = self.advance(state, Oracle(objective, state.layout, key), key, jnp.asarray(n))
-        return state, Info(counts=dict.fromkeys(COUNTS, 0) | {"moves": 1}, finite=all_finite(state.x)) + info
+        return state, Info(counts=dict.fromkeys(COUNTS, 0) | {"moves": 1}, watched=(state.x,)) + info
 
 
 class Proposal(NamedTuple):
@@ -139,7 +139,7 @@ def _converse(exchanges: list[Exchange], state: State, oracle: Oracle, key: Arra
         proposal = exchange.propose(state, key, n)
         values = _measure(oracle, proposal, measured, state.x.dtype)
         state, outcome = exchange.update(state, proposal.memo, values, n)
-        info += outcome + Info(counts={"evaluations": len(values) * proposal.wanted}, finite=all_finite(values))
+        info += outcome + Info(counts={"evaluations": len(values) * proposal.wanted}, watched=(values,))
         measured += len(values)
     return state, info
 

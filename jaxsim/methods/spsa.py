@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State, all_finite
+from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State
 from jaxsim.methods.descent import check_descent, descend, init_descent
 from jaxsim.parts.base import Number, PyTree, describe
 from jaxsim.parts.exploration import Exploration
@@ -75,7 +75,7 @@ class SPSA(MeasuringMethod):
         gradient = xi * (y / eps)
         x, descent = descend(self.step_size, state, state.memory.descent, gradient, n)
         diagnostics = {"gradient": gradient, "direction": xi, "gain": eps, "values": values}
-        info = Info(diagnostics, as_gain(self.gain).events(state.memory.level), all_finite(x))
+        info = Info(diagnostics, as_gain(self.gain).events(state.memory.level), watched=(x,))
         if self.project is not None:
             x = ravel(self.project(state.layout.unravel(x))).astype(x.dtype)
         return state.replace(x=x, memory=Memory(exploration, descent, baseline, state.memory.level)), info

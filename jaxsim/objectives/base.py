@@ -74,6 +74,10 @@ class Stochastic(RandomObjective):
         return _scalar(self.fn(theta, key if self.common else jax.random.fold_in(key, index)))
 
 
+def noise_free(objective: Function) -> Function:
+    return noise_free(objective.objective) if isinstance(objective, Noisy) else objective
+
+
 def _scalar(value: Any) -> Array:
     if not isinstance(value, int | float | np.number | np.ndarray | Array) or jnp.iscomplexobj(value):
         raise TypeError(f"The objective must return one real number, but it returned {describe(value)}.")

@@ -11,6 +11,7 @@ from jax.tree_util import GetAttrKey
 
 PyTree = Any
 Number = Any  # A Python number, an array or a tracer.
+_COUNT_TYPES = (int, int | None, "int", "int | None")
 
 
 def static(**options: Any) -> Any:
@@ -64,12 +65,14 @@ class Part:
         jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
-        counts = {field.name for field in dataclasses.fields(self) if field.type in (int, "int")}  # type: ignore[arg-type]
+        counts = {field.name for field in dataclasses.fields(self) if field.type in _COUNT_TYPES}  # type: ignore[arg-type]
         for name, value in vars(self).items():
             if isinstance(value, list | range):
                 vars(self)[name] = lists_as_arrays(value)
             elif type(value) is int and name not in counts:
                 vars(self)[name] = float(value)  # So that 1 and 1.5 share a program.
+            elif isinstance(value, float) and name in counts and value.is_integer():
+                vars(self)[name] = int(value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={describe(v)}' for name, v in vars(self).items())})"

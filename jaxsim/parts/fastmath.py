@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-# sin r = r + r³·P(r²) on |r| ≤ π/2.
+# sin r = r + r³·P(r²) on |r| ≤ π/2. The last terms are lowered by a third of an ulp at π/2, so that rounding
+# never hands arccos or sqrt(1 − y²) a value past 1.
 _SINE = {
-    4: (-0.1666665947571853, 0.008333064163501906, -0.00019809439897952144, 2.6053997510908728e-06),
+    4: (-0.1666665947571853, 0.008333064163501906, -0.00019809439897952144, 2.60505612e-06),
     8: (
         -0.16666666666666666,
         0.008333333333333194,
@@ -19,7 +20,7 @@ _SINE = {
         -2.5052106872793935e-08,
         1.6058939705461552e-10,
         -7.642991477645636e-13,
-        2.7211748368398716e-15,
+        2.7211562925654164e-15,
     ),
 }
 # atanh s = s + s³·P(s²) on |s| ≤ (√2 − 1)/(√2 + 1).
@@ -48,13 +49,12 @@ def _as_bits(x: Array) -> Array:
 
 
 def _odd_series(x: Array, coefficients: tuple[float, ...]) -> Array:
-    """x + x³·P(x²) by Estrin's scheme, whose chain of dependent operations is half as long as Horner's."""
-    square = power = x * x
-    terms: list[jax.typing.ArrayLike] = list(coefficients)
-    while len(terms) > 1:
-        terms = [terms[i] + power * terms[i + 1] if i + 1 < len(terms) else terms[i] for i in range(0, len(terms), 2)]
-        power = power * power
-    return x + (x * square) * terms[0]
+    """x + x³·P(x²)."""
+    square = x * x
+    total: jax.typing.ArrayLike = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * square + coefficient
+    return x + (x * square) * total
 
 
 def small_sin(r: Array) -> Array:
@@ -62,27 +62,30 @@ def small_sin(r: Array) -> Array:
     return _odd_series(r, _SINE[r.dtype.itemsize])
 
 
-def _reduced_sin(x: Array, half_turns: Array, parity: Array) -> Array:
-    size = x.dtype.itemsize
-    for piece in _PI[size]:
-        x = x - half_turns * piece
-    # Adding this constant leaves an integer's lowest bit as the float's lowest bit.
-    sign = _as_bits(parity + 1.5 * 2.0 ** jnp.finfo(x.dtype).nmant) << (8 * size - 1)
-    y = lax.bitcast_convert_type(_as_bits(small_sin(x)) ^ sign, x.dtype)
-    y = jnp.where(y > 1, 1, y)  # Rounding must not hand arccos or sqrt(1 − y²) a value past 1.
-    return jnp.where(y < -1, -1, y)
+def _shifter(x: Array) -> float:
+    """Adding this rounds a number to an integer k, and leaves k's parity in the float's lowest bit."""
+    return 1.5 * 2.0 ** int(jnp.finfo(x.dtype).nmant)
+
+
+def _turned_sin(x: Array, half_turns: Array, shifted: Array) -> Array:
+    """sin(x + π·half_turns), negated where `shifted` is odd."""
+    for piece in _PI[x.dtype.itemsize]:
+        x = x + half_turns * piece
+    r = lax.bitcast_convert_type(_as_bits(x) ^ (_as_bits(shifted) << (8 * x.dtype.itemsize - 1)), x.dtype)
+    # Two short kernels beat one long one, whose chain of dependent operations outgrows the CPU's look-ahead.
+    return small_sin(lax.optimization_barrier(r))
 
 
 def sin(x: Array) -> Array:
     """Right only for |x| ≤ TRIG_LIMIT."""
-    k = jnp.round(x * (1 / np.pi))
-    return _reduced_sin(x, k, k)
+    shifted = x * (1 / np.pi) + _shifter(x)
+    return _turned_sin(x, _shifter(x) - shifted, shifted)
 
 
 def cos(x: Array) -> Array:
     """Right only for |x| ≤ TRIG_LIMIT."""
     k = jnp.round(x * (1 / np.pi) + 0.5)
-    return _reduced_sin(x, k - 0.5, k)
+    return _turned_sin(x, 0.5 - k, k + _shifter(x))
 
 
 def positive_log(x: Array) -> Array:

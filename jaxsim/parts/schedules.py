@@ -38,7 +38,7 @@ class PowerLaw(Part):
 def value_at(schedule: Schedule, n: Number, dtype: Any) -> Array:
     """The value at step n of a number, of a part with `at(n)`, or of an Optax schedule, which counts from 0."""
     if isinstance(schedule, Part) and hasattr(schedule, "at"):
-        return jnp.asarray(schedule.at(n), dtype)
+        return jnp.asarray(schedule.at(jnp.asarray(n, dtype)), dtype)
     return jnp.asarray(schedule(n - 1) if callable(schedule) else schedule, dtype)
 
 

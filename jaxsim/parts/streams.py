@@ -1,11 +1,13 @@
 """Counter-based random streams, and draws that spend every bit.
 
-A key is (k0, k1, n): the words name a run's stream and n is the step. Block i of step n is Threefry-2x32 of the
-counter (n, i), so a draw depends on the seed, the run and the step alone. 13 rounds is the count from which the
-authors of Random123 know of no statistical flaw. The keys are ordinary JAX keys, so `jax.random` takes them.
+The generator is SplitMix64 (Steele, Lea and Flood, 2014), which passes BigCrush. Any of its outputs can be computed
+from the position alone, in 9 vector operations. A key is a 64-bit word and a step number n: a draw of k outputs
+takes positions nk to nk + k − 1 of the sequence that the word and k select. So a draw depends on the seed, the run
+and the step alone. The keys are ordinary JAX keys, so `jax.random` takes them.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,82 +19,92 @@ from jax import Array, lax
 from jaxsim.parts import fastmath
 
 Shape = tuple[int, ...]
-_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
-# First counter words past every step number: deriving a key never reuses a block that a draw has seen.
-_SPLIT, _FOLD = np.uint32(0xFFFFFFFF), np.uint32(0xFFFFFFFE)
 MAX_STEPS = 2**31 - 2
+_GAMMA = 0x9E3779B97F4A7C15
+_RUNS, _SPLITS, _FOLDS, _DRAWS = range(4)
 
 
-def threefry(k0: Any, k1: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    """Threefry-2x32-13 of the counter (a, b), on NumPy or JAX arrays. Written out, since XLA keeps loops rolled."""
-    schedule = (k0, k1, k0 ^ k1 ^ np.uint32(0x1BD11BDA))
-    a, b = a + k0, b + k1
-    for index in range(13):
-        turn = _ROTATIONS[index % 8]
-        a = a + b
-        b = ((b << np.uint32(turn)) | (b >> np.uint32(32 - turn))) ^ a
-        if index % 4 == 3:
-            j = index // 4 + 1
-            a, b = a + schedule[j % 3], b + (schedule[(j + 1) % 3] + np.uint32(j))
-    return a, b
+def _mix(z: Any) -> Any:
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def _offset(position: Any) -> Any:
+    return np.uint64(position * _GAMMA % 2**64) if isinstance(position, int) else position * np.uint64(_GAMMA)
+
+
+def splitmix(seed: Any, position: Any) -> Any:
+    """Output number `position`, from 0, of SplitMix64. It takes NumPy or JAX arrays of uint64."""
+    return _mix(seed + _offset(position + 1))
+
+
+def _child(word: Any, purpose: int, index: Any) -> Any:
+    return splitmix(splitmix(word, purpose), index)
 
 
 class Stream(NamedTuple):
-    """The three words of a key, apart. Derived keys keep n, so deriving them need not be redone at every step."""
+    """The two halves of a key, apart. Derived keys keep n, so deriving them need not be redone at every step."""
 
-    k0: Any
-    k1: Any
+    word: Any
     n: Any
 
+    @classmethod
+    def of(cls, data: Array) -> "Stream":
+        high, low, n = data.astype(np.uint64)
+        return cls(high << np.uint64(32) | low, n)
+
     def fold_in(self, data: Any) -> "Stream":
-        return Stream(*threefry(self.k0, self.k1, _FOLD, data), self.n)
+        return Stream(_child(self.word, _FOLDS, jnp.asarray(data).astype(np.uint64)), self.n)
 
     def split(self, shape: Shape) -> "Stream":
-        index = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
-        return Stream(*threefry(self.k0, self.k1, _SPLIT, index), self.n)
+        return Stream(_child(self.word, _SPLITS, lax.iota(np.uint64, math.prod(shape)).reshape(shape)), self.n)
 
     def bits(self, width: int, shape: Shape) -> Array:
         size = math.prod(shape)
-        a, b = threefry(self.k0, self.k1, self.n, lax.iota(np.uint32, size if width == 64 else (size + 1) // 2))
-        if width < 64 and size == 1:
-            words = a
-        elif width < 64 and not jax.config.jax_enable_x64:
-            words = jnp.concatenate([a, b])[:size]
-        else:
-            words = a.astype(np.uint64) | (b.astype(np.uint64) << np.uint64(32))
-            if width < 64:  # A CPU kernel has one output, so only a packed pair is computed once.
-                words = (words[None] >> (lax.iota(np.uint64, 2) * np.uint64(32))[:, None]).reshape(-1)[:size]
-        return words.astype(f"uint{width}").reshape(shape)
+        count = size if width == 64 else (size + 1) // 2
+        start = _child(self.word, _DRAWS, count) + self.n * _offset(count)
+        words = _mix(start + _offset(lax.iota(np.uint64, count) + 1))
+        if width < 64:  # The high halves, then the low ones.
+            words = words[None] >> (32 - 32 * lax.iota(np.uint64, min(size, 2)))[:, None]
+        return words.astype(f"uint{width}").reshape(-1)[:size].reshape(shape)
 
     def data(self) -> Array:
-        return jnp.stack(jnp.broadcast_arrays(*self), axis=-1)
+        return jnp.stack(jnp.broadcast_arrays(self.word >> np.uint64(32), self.word, self.n), -1).astype(np.uint32)
 
     def key(self) -> Array:
         return jax.random.wrap_key_data(self.data(), impl=IMPL)
 
 
+def _wide(fn: Callable[..., Array]) -> Callable[..., Array]:
+    def with_uint64(*args: Any) -> Array:
+        with jax.enable_x64(True):
+            return fn(*args)
+
+    return with_uint64
+
+
 IMPL: Any = jax.extend.random.define_prng_impl(
     key_shape=(3,),
-    seed=lambda seed: Stream(seed.astype(np.uint32), np.uint32(0), np.uint32(0)).data(),
-    split=lambda words, shape: Stream(*words).split(shape).data(),
-    random_bits=lambda words, width, shape: Stream(*words).bits(width, shape),
-    fold_in=lambda words, data: Stream(*words).fold_in(jnp.asarray(data, np.uint32)).data(),
-    name="jaxsim_threefry2x32_13",
+    seed=_wide(lambda seed: Stream(seed.astype(np.uint64), np.uint64(0)).data()),
+    split=_wide(lambda data, shape: Stream.of(data).split(shape).data()),
+    random_bits=_wide(lambda data, width, shape: Stream.of(data).bits(width, shape)),
+    fold_in=_wide(lambda data, number: Stream.of(data).fold_in(number).data()),
+    name="jaxsim_splitmix64",
     tag="jaxsim",
 )
 
 
-def run_words(seed: int, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The key words of the runs with these indices."""
+def run_words(seed: int, runs: np.ndarray) -> np.ndarray:
+    """The key words of the runs with these indices. No two runs of a seed have the same."""
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise ValueError(f"seed must be an integer from 0 to 2**63 - 1, but it is {seed!r}.")
-    high, low = np.array(divmod(int(seed), 2**32), np.uint32)[:, None]
-    return threefry(low, high, runs.astype(np.uint32), np.zeros(len(runs), np.uint32))
+    return _child(np.array([seed], np.uint64), _RUNS, runs.astype(np.uint64))
 
 
-def step_key(k0: Any, k1: Any, n: Any) -> Array:
+def step_key(word: Any, n: Any) -> Array:
     """The key of step n of a run. Step 0 is the method's `init`."""
-    return Stream(k0, k1, jnp.asarray(n).astype(np.uint32)).key()
+    return _wide(lambda: Stream(jnp.asarray(word), jnp.asarray(n).astype(np.uint64)).key())()
 
 
 def _signed_words(key: Array, shape: Shape) -> Array:

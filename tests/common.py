@@ -1,0 +1,51 @@
+"""Set-ups and assertions that several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+
+import jaxsim as js
+
+ZIGZAG = js.SPSA1(js.PowerLaw(0.05, 0.6, cap=0.01), js.DistanceGain(0.1), js.ZigZag(js.Uniform()))
+HALVING = js.SPSA2(0.25, 0.1, js.Rademacher())
+"""On θ² in one dimension it halves θ at each step."""
+
+
+def wavy(theta):
+    return jnp.sum(theta**2 - jnp.cos(theta) - jnp.sin(5 * theta) / 5) + 4
+
+
+def square(theta):
+    return jnp.sum(theta**2)
+
+
+def diagnostic(name, at):
+    return js.Trace(lambda step: step.diagnostics[name], at=at, whole_step=True)
+
+
+def assert_mean(samples, expected, sigmas=4.0):
+    """The mean along the first axis is within some standard errors of the expected value."""
+    samples = np.asarray(samples, float)
+    error = samples.std(0, ddof=1) / np.sqrt(len(samples))
+    assert np.all(np.abs(samples.mean(0) - expected) <= sigmas * error + 1e-12), (samples.mean(0), expected, error)
+
+
+def start_python(code, *args, **env):
+    """A fresh interpreter that can import this module."""
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | env
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    return subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def output_of(process):
+    try:
+        out, err = process.communicate(timeout=200)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out

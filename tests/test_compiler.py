@@ -1,0 +1,116 @@
+"""The compiled loop against plain JAX, and the traps of compiling."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from common import HALVING, ZIGZAG, square, wavy
+from jax import lax
+
+import jaxsim as js
+from jaxsim.compiler import options
+from jaxsim.engine import program
+
+RNG = np.random.default_rng(0)
+MATRIX, DATA = RNG.normal(size=(6, 6)), RNG.normal(size=(41, 6))
+FUNCTIONS = {
+    "elementary": lambda x: jnp.tanh(x) + jnp.exp(x) * jnp.log(1 + x**2) + jnp.log1p(x**2) ** 1.5 + jnp.cos(x),
+    "products": lambda x: x @ MATRIX @ x + jnp.tanh(DATA @ x) @ DATA + (x.reshape(2, 3) @ x.reshape(3, 2)).sum(),
+    "einsum": lambda x: jnp.einsum("bij,bj->ib", jnp.outer(x, x).reshape(2, 6, 3), x.reshape(2, 3)),
+    "reductions": lambda x: jnp.stack([jnp.outer(DATA @ x, x).max(), x.prod(), jnp.outer(DATA @ x, DATA @ x).sum()]),
+    "softmax": lambda x: jax.nn.log_softmax(DATA * x[None]).mean(0) + jax.nn.relu(x) + jax.nn.softplus(x),
+    "views": lambda x: jnp.concatenate([x[::2], x[::-1], jnp.roll(x, 1), jnp.pad(x, 1), *jnp.split(x, 2), jnp.tile(x, 2)]),
+    "indexing": lambda x: x.at[1].set(x[jnp.argmax(x)]) + jnp.sort(x) + jnp.cumsum(x) + x[np.array([0, 0, 1, 5, 2, 2])],
+    "control": lambda x: lax.cond(x[0] > 0, jnp.sin, jnp.cos, x) + lax.fori_loop(0, 3, lambda i, y: jnp.sin(y) + i, x),
+    "linalg": lambda x: jnp.linalg.solve(jnp.outer(x, x) + jnp.eye(6), x) + jnp.abs(jnp.fft.fft(x)),
+    "gradient": jax.grad(jax.checkpoint(lambda x: wavy(x) * jnp.linalg.norm(MATRIX @ x))),
+}
+
+
+class Still(js.Method):
+    def advance(self, state, oracle, key, n):
+        return state, js.Info()
+
+
+def in_the_loop(fn, points, **options):
+    record = {"value": js.Mean(fn)}
+    return js.simulate(Still(), square, js.PerRun(points), runs=len(points), steps=2, record=record, **options)["value"].values
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("runs", [1, 150])
+def test_the_loop_computes_what_plain_jax_does(name, runs, x64):
+    points = np.random.default_rng(1).normal(size=(runs, 6))
+    expected = js.jit(jax.vmap(FUNCTIONS[name]))(points)
+    np.testing.assert_allclose(in_the_loop(FUNCTIONS[name], points), expected, rtol=1e-11, atol=1e-12)
+
+
+@pytest.mark.parametrize("d", [17, 33, 1_003])
+def test_long_sums_take_every_term(d):
+    points = np.random.default_rng(d).normal(size=(37, d))
+    np.testing.assert_allclose(in_the_loop(jnp.sum, points), points.sum(1), atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_sin_and_cos_stay_accurate_at_huge_arguments(dtype):
+    x = np.geomspace(1, 1e30, 200).astype(dtype)[:, None]
+    values = in_the_loop(lambda x: jnp.concatenate([jnp.sin(x), jnp.where(jnp.cos(x) > 0, 1, 0)]), x, dtype=dtype)
+    np.testing.assert_allclose(values, np.hstack([np.sin(x), np.cos(x) > 0]), atol=3 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_jit_guards_against_jaxlibs_wrong_sums(dtype, x64):
+    a, x = MATRIX[:3, :3].astype(dtype), np.random.default_rng(0).normal(size=(40_000, 3)).astype(dtype)
+    sums = js.jit(jax.vmap(lambda row: jnp.sum(a @ row)))(x)
+    np.testing.assert_allclose(sums, (x @ a.T).sum(1), atol=1e-4)
+    np.testing.assert_allclose(in_the_loop(lambda row: jnp.sum(a @ row), x), sums, atol=1e-4)
+
+
+def test_an_unknown_compiler_option_is_left_out(monkeypatch):
+    monkeypatch.setitem(options._SPEED, "xla_cpu_no_such_option", 1)
+    assert js.jit(jnp.negative)(1.0) == -1
+
+
+def test_a_changed_global_is_seen():
+    settings = {"scale": 1.0, "shift": np.zeros(1)}
+
+    def loss(theta):
+        return settings["scale"] * square(theta - settings["shift"])
+
+    def result():
+        return js.simulate(HALVING, loss, [8.0], runs=1, steps=1)["theta"].item()
+
+    assert result() == pytest.approx(4)
+    settings["scale"] = 0.5
+    assert result() == pytest.approx(6)
+    settings["shift"][0] = 4
+    assert result() == pytest.approx(7)
+
+
+def test_new_numbers_and_new_function_objects_compile_nothing(caplog):
+    def run(eps, steps, seed, h):
+        method = js.SPSA1(js.PowerLaw(seed + 1, 0.6, cap=1e-3), js.DistanceGain(eps), js.ZigZag(js.Uniform()))
+        record = {"g": js.Mean(jax.grad(wavy), after=steps // 3), "path": js.Trace(at=range(steps))}
+        sweep = {"method.gain.width": [eps, 2]}
+        js.simulate(method, lambda x: wavy(h * x), h, runs=9, steps=steps, seed=seed, sweep=sweep, record=record)
+
+    with jax.log_compiles():
+        run(0.123, 10, 0, np.ones(5))
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        run(1, 25, 7, np.arange(5.0))
+    assert "Compiling" not in caplog.text
+
+
+def test_tracing_does_not_grow_with_the_job():
+    calls = []
+    sweep = {"method.gain.eps": [0.1, 0.2, 0.3]}
+    js.simulate(ZIGZAG, lambda x: calls.append(1) or square(x), 1.0, runs=5_000, steps=20_000, sweep=sweep)
+    assert len(calls) <= 2
+
+
+def test_the_program_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(program, "_CACHE_SIZE", 2)
+    for scale in (0.11, 0.12):
+        js.simulate(HALVING, lambda x, scale=scale: scale * x, 1.0, runs=1, steps=1)
+    assert len(program._cache) == 2
