@@ -39,3 +39,4 @@ __version__: str
 from .methods.ray import AlphaRay as AlphaRay
 from .methods.ray import RayOracle as RayOracle
 from .methods.ray import ProjectedRay as ProjectedRay
+from .engine.storage import CheckpointError as CheckpointError

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -49,3 +50,15 @@ def output_of(process):
         process.kill()
     assert process.returncode == 0, err
     return out
+
+
+def busy_job(steps=50, runs=301, seed=0, objective=wavy, eps=0.1, **options):
+    """A simulation that uses a sweep, noise, drawn starts and every record. Some of its runs start far out."""
+    method = js.SPSA1(ZIGZAG.step_size, js.DistanceGain(eps), ZIGZAG.exploration, baseline=0.1)
+    record = {"mean": js.Mean(after=5), "hit": js.FirstHit(square, below=1.0), "path": js.Trace(at=[0, 7, 20])}
+    options = {"sweep": {"objective.sigma": [0.0, 0.1]}, "record": record} | options
+
+    def start(key):
+        return jnp.exp(7 * jax.random.normal(key, (2,)))
+
+    return js.simulate(method, js.Noisy(objective, 0.1), start, runs=runs, steps=steps, seed=seed, **options)

@@ -65,12 +65,12 @@ class Program:
             leaves, structure = jax.tree.flatten(args)
             name = (kind, self._name, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
             with _compiling:
-                _cache[name] = self._compiled[kind] = _cache.pop(name, None) or self.lower(fn, *args).compile()
+                _cache[name] = self._compiled[kind] = _cache.pop(name, None) or self._build(fn, *args).lower().compile()
                 while len(_cache) > _CACHE_SIZE:
                     _cache.popitem(last=False)
         return self._compiled[kind]
 
-    def lower(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Any:
+    def _build(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Any:
         options = compiler_options(barriers=True, own_threads=self.tiling.fills_cores) if self.target.cpu else None
         # The caller's strict promotion rules are for the caller's code, which is traced by now.
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
@@ -78,7 +78,7 @@ class Program:
                 fn = _in_turn(fn, self.tiling.turns)
             if self.tiling.mesh.size > 1:
                 fn = self._sharded(fn, inputs, *rest)
-            return jax.jit(fn, compiler_options=options).lower(inputs, *rest)
+            return jax.jit(fn, compiler_options=options).trace(inputs, *rest)
 
     def _sharded(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Callable[..., Any]:
         def split(tree: Any, extra: int = 0) -> Any:
