@@ -40,3 +40,14 @@ from .methods.ray import AlphaRay as AlphaRay
 from .methods.ray import RayOracle as RayOracle
 from .methods.ray import ProjectedRay as ProjectedRay
 from .engine.storage import CheckpointError as CheckpointError
+from .methods.causal import CausalRay as CausalRay
+from .methods.causal import Survey as Survey
+from .methods.operational import OperationalRay as OperationalRay
+from .methods.posterior import PosteriorRay as PosteriorRay
+from .methods.steered import SteeredRay as SteeredRay
+from .methods.pursuit import RandomPursuit as RandomPursuit
+from .methods.gradient import GradientDescent as GradientDescent
+from .objectives.quadratic import Quadratic as Quadratic
+from .objectives.classifiers import MLP as MLP
+from .objectives.classifiers import SoftmaxRegression as SoftmaxRegression
+from .objectives.digits import load_digits as load_digits

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxsim.compiler.graph import VIEWS, is_elementwise, live_equations, size_of
+from jaxsim.compiler.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
 from jaxsim.compiler.fusion import is_cheap
 from jaxsim.compiler.rewrite import product_size
 
 _COSTLY = 25
 _WHILE_TRIPS = 100
+_OPTIONAL_SHARE = 1 / 16
 _CALLBACK = 10**6
 
 
@@ -27,6 +28,9 @@ def estimate(jaxpr: Jaxpr) -> Cost:
     for eqn in live_equations(jaxpr):
         name, size = eqn.primitive.name, max(map(size_of, eqn.outvars), default=1)
         inner = [estimate(inner) for inner in jaxprs_in_params(eqn.params)]
+        if is_optional(eqn):
+            work += sum(cost.work for cost in inner) * _OPTIONAL_SHARE
+            continue
         trips = _WHILE_TRIPS if name == "while" else eqn.params.get("length", 1) if name == "scan" else 1
         work += trips * sum(cost.work for cost in inner)
         products += trips * sum(cost.products for cost in inner)

@@ -59,6 +59,13 @@ def is_elementwise(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in ELEMENTWISE
 
 
+def is_optional(eqn: JaxprEqn) -> bool:
+    """Whether this is a choice between some work and none."""
+    if eqn.primitive.name != "cond" or len(eqn.params["branches"]) != 2:
+        return False
+    return all(inner.primitive.name in (*VIEWS, "convert_element_type") for inner in eqn.params["branches"][0].eqns)
+
+
 def shape_of(var: Any) -> tuple[int, ...]:
     return getattr(var.aval, "shape", ())
 

@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import Graph, bind, evaluate, is_elementwise, shape_of, size_of
+from jaxsim.compiler.graph import Graph, bind, is_elementwise, is_optional, shape_of, size_of
 from jaxsim.compiler.rewrite import REDUCTIONS, multiply_and_fold, product_size
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Lanes:
     """A value that differs between lanes. Any other value is shared by all of them."""
@@ -38,11 +40,11 @@ class Batcher:
     cpu: bool
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
-        if not any(isinstance(arg, Lanes) for arg in args):
+        name, varies = eqn.primitive.name, any(isinstance(arg, Lanes) for arg in args)
+        if name == "cond" and not isinstance(args[0], Lanes) and (varies or is_optional(eqn)):
+            return self._shared_branch(eqn, args, varies)
+        if not varies:
             return bind(eqn, args)
-        name = eqn.primitive.name
-        if name == "cond" and not isinstance(args[0], Lanes):
-            return self._shared_branch(eqn, args)
         if name == "dot_general" and self.cpu and self._is_private_matvec(eqn, args):
             graph = Graph.trace(lambda a, b: [multiply_and_fold(eqn, a, b)], *(var.aval for var in eqn.invars))
             return graph(*args, rule=self)
@@ -87,8 +89,25 @@ class Batcher:
         """Each lane has its own matrix, so a library product would transpose them all at every step."""
         return all(isinstance(arg, Lanes) for arg in args) and 0 < product_size(eqn) <= max(map(size_of, eqn.invars))
 
-    def _shared_branch(self, eqn: JaxprEqn, args: list[Any]) -> list[Lanes]:
-        def branch(graph: Graph) -> Any:
-            return lambda: [spread(out, self.width) for out in evaluate(graph, [*graph.consts, *args[1:]], self)]
+    def _shared_branch(self, eqn: JaxprEqn, args: list[Any], varies: bool) -> list[Any]:
+        index, *operands = args
+        graphs = [Graph.of(branch) for branch in eqn.params["branches"]]
 
-        return [Lanes(out) for out in lax.switch(args[0], [branch(Graph.of(b)) for b in eqn.params["branches"]])]
+        def take(graph: Graph, operands: list[Any]) -> list[Array]:
+            return [spread(out, self.width) if varies else out for out in graph(*operands, rule=self)]
+
+        def mark(arrays: Sequence[Array]) -> list[Any]:
+            return [Lanes(array) if varies else array for array in arrays]
+
+        if not is_optional(eqn):
+            return mark(lax.switch(index, [functools.partial(take, graph, operands) for graph in graphs]))
+        # XLA's conditional copies what it leaves unchanged. A loop of no trips or one works in place.
+        skip, work = graphs
+
+        def trip(count: Array, held: list[Array]) -> list[Array]:
+            kept = {id(var): value for var, value in zip(skip.jaxpr.outvars, mark(held), strict=True)}
+            values = [kept.get(id(var), value) for var, value in zip(skip.jaxpr.invars, operands, strict=True)]
+            # Tied to the count, the work cannot be hoisted out of this loop and so be done at every step.
+            return take(work, lax.optimization_barrier((count, values))[1])
+
+        return mark(lax.fori_loop(0, jnp.clip(index, 0, 1), trip, take(skip, operands)))

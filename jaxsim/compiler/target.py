@@ -32,8 +32,8 @@ class Target:
     """Whether arrays are so small that calling a kernel costs more than running it, so the loop should be one."""
 
     def lanes(self, array: Array) -> Any:
-        """Mark an array whose last axis is the lanes. A single lane needs no axis."""
-        return Lanes(array) if self.width > 1 else array[..., 0]
+        """Mark an array whose last axis is the lanes. A single lane has no such axis, in or out."""
+        return Lanes(array) if self.width > 1 else array
 
     def batch(
         self, fn: Callable[..., Sequence[Any]], fixed: Sequence[Any], like: Sequence[Any]
@@ -48,7 +48,8 @@ class Target:
 
         def all_lanes(*arrays: Array) -> list[Array]:
             args = [Lanes(a) if isinstance(v, Lanes) else a for a, v in zip(arrays, values, strict=True)]
-            return [spread(out, self.width) for out in one_run(*args, rule=Batcher(self.width, self.cpu))]
+            outs = one_run(*args, rule=Batcher(self.width, self.cpu))
+            return [spread(out, self.width) for out in outs] if self.width > 1 else outs
 
         graph = Graph.trace(all_lanes, *map(_array, values))
         rest = stage(graph, list(map(_array, fixed)), barriers=self.cpu and not self.one_kernel)

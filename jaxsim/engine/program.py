@@ -74,8 +74,8 @@ class Program:
         options = compiler_options(barriers=True, own_threads=self.tiling.fills_cores) if self.target.cpu else None
         # The caller's strict promotion rules are for the caller's code, which is traced by now.
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-            if self.tiling.turns > 1:
-                fn = _in_turn(fn, self.tiling.turns)
+            if self.target.width == 1:
+                fn = _in_turn(fn)
             if self.tiling.mesh.size > 1:
                 fn = self._sharded(fn, inputs, *rest)
             return jax.jit(fn, compiler_options=options).trace(inputs, *rest)
@@ -143,18 +143,12 @@ class Program:
         return lax.fori_loop(1, schedule[0, 1] + 1, segment, (carry, buffers, schedule[0, 0]))[:2]
 
 
-def _in_turn(fn: Callable[..., Any], count: int) -> Callable[..., Any]:
-    """Run `fn` on `count` equal groups of the lanes, one after another, within one call."""
+def _in_turn(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `fn`, which has no lane axis, on one lane after another within one call."""
 
-    def split(array: Array) -> Array:
-        return jnp.moveaxis(array.reshape(*array.shape[:-1], count, array.shape[-1] // count), -2, 0)
+    def all_lanes(inputs: Inputs, *rest: Any) -> Any:
+        lanes = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), (inputs.lanes, rest[:1]))
+        outs = lax.map(lambda lane: fn(Inputs(inputs.shared, lane[0]), *lane[1], *rest[1:]), lanes)
+        return jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), outs)
 
-    def join(array: Array) -> Array:
-        return jnp.moveaxis(array, 0, -2).reshape(*array.shape[1:-1], count * array.shape[-1])
-
-    def all_groups(inputs: Inputs, *rest: Any) -> Any:
-        groups = jax.tree.map(split, (inputs.lanes, rest[:1]))
-        outs = lax.map(lambda group: fn(Inputs(inputs.shared, group[0]), *group[1], *rest[1:]), groups)
-        return jax.tree.map(join, outs)
-
-    return all_groups
+    return all_lanes

@@ -21,7 +21,7 @@ _ARRAY_BYTES = 2**17  # A step's arrays together should stay in the L2 cache.
 _VECTOR = 16
 _MIN_WIDTH = 48  # LLVM unrolls a shorter loop over lanes in full, and then leaves it scalar.
 _PRODUCT_WIDTH = 64
-_TURNS = 16
+_TURNS, _TURNS_BYTES = 16, 2**21
 _ONE_KERNEL_SIZE = 256
 _STEP_OVERHEAD = 5_000
 _CPU_STRETCH_WORK, _GPU_STRETCH_WORK = 1e9, 5e11  # Tens of milliseconds.
@@ -35,7 +35,7 @@ class Tiling:
     mesh: Mesh
     threads: int
     turns: int
-    """How many times a device runs the target's loop to cover its part of a tile. It spreads the cost of a call."""
+    """If the target has one lane, how many a device takes one after another. They share the cost of a call."""
     tiles: list[range]
     """The lanes of each tile. A short tile is padded with copies of its last lane."""
     one_point: bool
@@ -86,7 +86,7 @@ def plan(model: Model, devices: Sequence[Any]) -> Tiling:
     else:  # Two carries, and room for the step's temporaries.
         lane_bytes = 2 * _bytes(model.carry) + sample_bytes + 16 * cost.widest * request.dtype.itemsize
         limit = max(device_memory(devices[0]) // 2 // lane_bytes, 1)
-    most = _TURNS if cpu and limit == 1 else limit
+    most = int(np.clip(_TURNS_BYTES // _bytes(model.carry), 1, _TURNS)) if cpu and limit == 1 else limit
     one_point = not request.axes or (cpu and request.runs >= most * len(devices) / 4)
     group = request.runs if one_point else request.lanes
     groups, workers = request.lanes // group, threads * jax.process_count()

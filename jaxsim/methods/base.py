@@ -13,6 +13,7 @@ from jaxsim.parts.base import Number, Part, PyTree, lists_as_arrays
 from jaxsim.parts.layout import Layout, ravel
 
 COUNTS = ("evaluations", "gradient_evaluations", "moves")
+_EXCHANGE_SIZE = 2**24  # Keeps the numbers of one step's measurements, and so their noise, apart.
 
 
 @jax.tree_util.register_dataclass
@@ -95,8 +96,6 @@ class Proposal(NamedTuple):
     points: Sequence[Array] | Array
     memo: PyTree = None
     """Handed back with the values."""
-    wanted: Number = True
-    """If this is false at run time, nothing is measured or counted, and the values are zeros."""
 
 
 class Exchange(NamedTuple):
@@ -104,6 +103,8 @@ class Exchange(NamedTuple):
 
     propose: Callable[[State, Array, Array], Proposal]
     update: Callable[[State, PyTree, Array, Array], tuple[State, Info]]
+    when: Callable[[Array], Array] | None = None
+    """Whether the exchange takes place at step n. By default it always does."""
 
 
 class MeasuringMethod(Method):
@@ -134,24 +135,26 @@ class MeasuringMethod(Method):
 
 
 def _converse(exchanges: list[Exchange], state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
-    info, measured = Info(), 0
-    for exchange in exchanges:
-        proposal = exchange.propose(state, key, n)
-        values = _measure(oracle, proposal, measured, state.x.dtype)
-        state, outcome = exchange.update(state, proposal.memo, values, n)
-        info += outcome + Info(counts={"evaluations": len(values) * proposal.wanted}, watched=(values,))
-        measured += len(values)
+    info = Info()
+    for number, exchange in enumerate(exchanges):
+
+        def hold(state: State, exchange: Exchange = exchange, number: int = number) -> tuple[State, Info]:
+            points, memo = exchange.propose(state, key, n)
+            values = _measure(oracle, points, number * _EXCHANGE_SIZE, state.x.dtype)
+            state, outcome = exchange.update(state, memo, values, n)
+            return state, outcome + Info(counts={"evaluations": len(values)}, watched=(values,))
+
+        state, outcome = hold(state) if exchange.when is None else _only_if(exchange.when(n), hold, state)
+        info += outcome
     return state, info
 
 
-def _measure(oracle: Oracle, proposal: Proposal, first_index: int, dtype: Any) -> Array:
-    points, count = proposal.points, len(proposal.points)
+def _only_if(condition: Array, hold: Callable[[State], tuple[State, Info]], state: State) -> tuple[State, Info]:
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(hold, state)[1])
+    return jax.lax.cond(condition, hold, lambda state: (state, nothing), state)
 
-    def measure_all() -> Array:
-        if count > 4:
-            return jax.vmap(oracle.measure)(jnp.asarray(points), first_index + jnp.arange(count))
-        return jnp.array([oracle.measure(x, first_index + i) for i, x in enumerate(points)], dtype)
 
-    if proposal.wanted is True:
-        return measure_all()
-    return jax.lax.cond(proposal.wanted, measure_all, lambda: jnp.zeros(count, dtype))
+def _measure(oracle: Oracle, points: Sequence[Array] | Array, first_index: int, dtype: Any) -> Array:
+    if len(points) > 4:
+        return jax.vmap(oracle.measure)(jnp.asarray(points), first_index + jnp.arange(len(points)))
+    return jnp.array([oracle.measure(x, first_index + i) for i, x in enumerate(points)], dtype)

@@ -18,8 +18,15 @@ class Optax(Configured):
     def init(self, theta: PyTree) -> PyTree:
         return self().init(theta)
 
-    def update(self, gradient: PyTree, memory: PyTree, theta: PyTree) -> tuple[PyTree, PyTree]:
-        return self().update(gradient, memory, theta)
+    def update(self, gradient: PyTree, memory: PyTree, theta: PyTree, **extra: Any) -> tuple[PyTree, PyTree]:
+        return _update(self(), gradient, memory, theta, **extra)
+
+
+def _update(rule: Any, gradient: PyTree, memory: PyTree, theta: PyTree, **extra: Any) -> tuple[PyTree, PyTree]:
+    import optax  # Whoever has an optimizer has paid for this import already.
+
+    takes_extra = isinstance(rule, Optax | optax.GradientTransformationExtraArgs)
+    return rule.update(gradient, memory, theta, **(extra if takes_extra else {}))
 
 
 def is_optimizer(rule: Any) -> bool:
@@ -30,11 +37,11 @@ def init_descent(rule: Any, state: State) -> PyTree:
     return rule.init(state.theta) if is_optimizer(rule) else None
 
 
-def descend(rule: Any, state: State, memory: PyTree, gradient: Array, n: Array) -> tuple[Array, PyTree]:
+def descend(rule: Any, state: State, memory: PyTree, gradient: Array, n: Array, **extra: Any) -> tuple[Array, PyTree]:
     """The next flat iterate and the rule's next memory. Optax sees the user's pytree, so its masks work."""
     if not is_optimizer(rule):
         return state.x - value_at(rule, n, state.x.dtype) * gradient, memory
-    updates, memory = rule.update(state.layout.unravel(gradient), memory, state.theta)
+    updates, memory = _update(rule, state.layout.unravel(gradient), memory, state.theta, **extra)
     return state.x + ravel(updates).astype(state.x.dtype), memory
 
 
