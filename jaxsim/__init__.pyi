@@ -51,3 +51,7 @@ from .objectives.quadratic import Quadratic as Quadratic
 from .objectives.classifiers import MLP as MLP
 from .objectives.classifiers import SoftmaxRegression as SoftmaxRegression
 from .objectives.digits import load_digits as load_digits
+from . import stats as stats
+from . import theory as theory
+from . import plots as plots
+from . import studies as studies

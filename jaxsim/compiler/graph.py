@@ -1,5 +1,6 @@
 """Traced programs: making, walking and identifying them."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -165,3 +166,15 @@ def digest(graph: Graph, *, consts: bool) -> str:
         words += [f"{key}={spell(params[key])}" for key in sorted(params)]
     words += map(name, graph.jaxpr.outvars)
     return hashlib.sha256(" ".join(words).encode()).hexdigest()
+
+
+@contextlib.contextmanager
+def explained_tracing() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(
+            f"JAX cannot trace the objective, a record or the method: {str(error).splitlines()[0].rstrip('.')}. "
+            "Use jax.numpy in place of numpy and math, and jnp.where in place of `if`. A parameter that sets a shape "
+            "belongs in functools.partial. For a function that JAX cannot trace, use js.minimize."
+        ) from error

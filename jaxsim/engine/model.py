@@ -1,7 +1,6 @@
 """One lane of a request, traced: how it begins, takes a step and is sampled."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.compiler.graph import Graph
+from jaxsim.compiler.graph import Graph, explained_tracing
 from jaxsim.engine.records import Record, Step, Trace, Watcher, identity
 from jaxsim.engine.setup import Request, Setup
 from jaxsim.methods.base import State
@@ -52,7 +51,7 @@ class Model:
         self.per_coordinate: set[str] = set()
         self.leaves = request.example_leaves()
         # By default a GPU would round float32 products to TF32.
-        with _explained(), jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
+        with explained_tracing(), jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
             self.begin = self._trace(lambda setup, key, carry, n: self._begin(setup, key), has_carry=False)
             self.step = self._trace(self._step)
             self.samples = {name: self._trace(self._sampler(name)) for name in self.traces}
@@ -173,15 +172,3 @@ def _like(old: Carry, new: Carry) -> Carry:
         before, after = (jax.tree.map(jnp.shape, (c.state.x, c.state.memory, c.totals)) for c in (old, new))
         raise ValueError(f"A step must keep the shapes of the iterate, memory and totals, but {before} became {after}.")
     return jax.tree.map(lambda a, b: b if _is_key(a) else jnp.asarray(b, a.dtype), old, new)
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            f"JAX cannot trace the objective, a record or the method: {str(error).splitlines()[0].rstrip('.')}. "
-            "Use jax.numpy in place of numpy and math, and jnp.where in place of `if`. A parameter that sets a shape "
-            "belongs in functools.partial. For a function that JAX cannot trace, use js.minimize."
-        ) from error

@@ -64,7 +64,7 @@ class Record(Watcher):
 
 
 class Mean(Record):
-    """The mean of fn(θ_n) over the steps n > `after`. `Mean()` is the Polyak–Ruppert average.
+    """The mean of fn(θ_n) over the steps n > `after`, up to `until` or the end. `Mean()` is the Polyak–Ruppert average.
 
     >>> method = js.SPSA2(0.25, 0.1, js.Rademacher())  # Halves θ at each step.
     >>> result = js.simulate(method, jnp.square, 8.0, runs=1, steps=3, record={"mean": js.Mean(after=1)})
@@ -73,19 +73,23 @@ class Mean(Record):
     """
 
     after: int = 0
+    until: int | None = None
 
     def init(self, value: Array) -> PyTree:
         return jnp.zeros_like(value)
 
     def update(self, total: PyTree, value: Array, n: Array) -> PyTree:
-        return total + jnp.where(n > self.after, value, 0)
+        return total + jnp.where((n > self.after) & (self.until is None or n <= self.until), value, 0)
 
     def finish(self, total: PyTree, steps: int) -> Array:
-        return total / (steps - self.after)
+        return total / ((self.until or steps) - self.after)
 
     def check_steps(self, steps: int) -> None:
         self.require_count("after", 0)
         self.require("after", lambda v: v < steps, f"below steps ({steps}), or there is nothing to average")
+        if self.until is not None:
+            self.require_count("until", self.after + 1)
+            self.require("until", lambda v: v <= steps, f"at most steps ({steps})")
 
 
 class FirstHit(Record):

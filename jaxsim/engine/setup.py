@@ -12,7 +12,7 @@ import numpy as np
 from jaxsim.engine.records import Record, Trace, Watcher
 from jaxsim.methods.base import COUNTS, Method
 from jaxsim.parts import streams
-from jaxsim.parts.base import Part, PyTree, check_parts, describe, is_number, lists_as_arrays
+from jaxsim.parts.base import Part, PyTree, check_parts, describe, is_number, lists_as_arrays, whole
 from jaxsim.parts.layout import checked_start
 
 MAX_LANES = 2**31 - 1
@@ -121,12 +121,6 @@ def make_request(
     if request.lanes > MAX_LANES:
         raise ValueError(f"The sweep and runs make {request.lanes:,} lanes, and the limit is {MAX_LANES:,}.")
     return request
-
-
-def whole(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not is_number(value) or np.ndim(value) or not least <= value <= most or value % 1:
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, but it is {value!r}.")
-    return int(value)
 
 
 def _per_run_starts(theta0: PerRun, runs: int) -> PyTree:

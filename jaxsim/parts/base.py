@@ -23,6 +23,12 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number | np.bool_ | np.ndarray | jax.Array)
 
 
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not is_number(value) or np.ndim(value) or not least <= value <= most or value % 1:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, but it is {value!r}.")
+    return int(value)
+
+
 def lists_as_arrays(tree: PyTree) -> PyTree:
     """Turn each (nested) list of numbers into one array. Lists of arrays stay pytrees."""
 

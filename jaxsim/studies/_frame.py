@@ -1,0 +1,147 @@
+"""What every study shares: options, simulations, findings, a figure and a file."""
+
+import dataclasses
+import importlib
+import inspect
+import re
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxsim import stats
+from jaxsim.engine.results import RunWarning, provenance
+from jaxsim.engine.simulate import simulate
+from jaxsim.parts.base import describe, whole
+from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.stats import Estimate, Verdict
+
+_LEAST = {"runs": 8, "steps": 1_000}
+
+
+class Option(NamedTuple):
+    default: Any
+    help: str
+    full: Any = None
+    """The default with --full, if it is another."""
+
+
+def option(default: Any, help: str, full: Any = None) -> Any:
+    """Declare a study's option, as the default of a parameter of its `run`."""
+    return Option(default, help, full)
+
+
+def module_of(name: str) -> Any:
+    return importlib.import_module(f"jaxsim.studies.{name.replace('-', '_')}")
+
+
+def parameters_of(name: str) -> list[inspect.Parameter]:
+    return list(inspect.signature(module_of(name).run).parameters.values())[1:]
+
+
+class Finding(NamedTuple):
+    claim: str
+    case: str
+    predicted: float
+    allowed: str
+    measured: Estimate
+    verdict: Verdict | None
+    """None for a measurement that tests nothing."""
+
+
+def overall(verdicts: Iterable[Verdict | None]) -> Verdict | None:
+    """A claim fails if one case does, and holds only if all do."""
+    found = set(verdicts)
+    return next((v for v in (Verdict.FAILS, Verdict.NOT_RESOLVED, Verdict.HOLDS) if v in found), None)
+
+
+@dataclasses.dataclass
+class Study:
+    name: str
+    full: bool
+    seed: int
+    checkpoint: Path | None
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    results: dict[str, xr.Dataset] = dataclasses.field(default_factory=dict)
+    figure: Figure = dataclasses.field(default_factory=lambda: Figure(layout="constrained"))
+
+    def run(self, given: dict[str, Any]) -> "Study":
+        options = {parameter.name: parameter.default for parameter in parameters_of(self.name)}
+        if unknown := given.keys() - options.keys():
+            raise ValueError(f"{self.name} has no option {unknown.pop()!r}. It has: {', '.join(options)}.")
+        if "objective" in given and "start" not in given:
+            raise ValueError("An objective of your own needs a start too, which sets its dimension.")
+        self.settings = {name: o.full if self.full and o.full is not None else o.default for name, o in options.items()}
+        self.settings |= given
+        for name in _LEAST.keys() & options.keys():
+            self.settings[name] = whole(name, self.settings[name], _LEAST[name], MAX_STEPS)
+        module_of(self.name).run(self, **self.settings)
+        return self
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(module_of(self.name)) or ""
+
+    @property
+    def settings_text(self) -> str:
+        shown = {name: value for name, value in self.settings.items() if value is not None} | {"seed": self.seed}
+        return ", ".join(f"{name}={value if isinstance(value, Path) else describe(value)}" for name, value in shown.items())
+
+    def simulate(self, label: str, *args: Any, **options: Any) -> xr.Dataset:
+        """`simulate` with the study's seed and checkpoint folder. Its result is stored, and its warnings are noted."""
+        name = re.sub(r"[^A-Za-z0-9]+", "_", label.replace(".", "")).strip("_")
+        checkpoint = self.checkpoint and self.checkpoint / f"{self.name}-{name}.npz"
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RunWarning)
+            self.results[name] = simulate(*args, **{"seed": self.seed, "checkpoint": checkpoint} | options)
+        self.notes += [f"{label}: {str(warning.message).split('. ')[0]}." for warning in caught]
+        return self.results[name]
+
+    def show(self, claim: str, case: str, measured: Estimate, predicted: float = np.nan) -> None:
+        self.findings.append(Finding(claim, case, float(predicted), "", measured, None))
+
+    def check(
+        self,
+        claim: str,
+        case: str,
+        measured: Estimate,
+        predicted: float = np.nan,
+        *,
+        low: float = -np.inf,
+        high: float = np.inf,
+        within: float | None = None,
+    ) -> None:
+        """Test that a quantity lies from `low` to `high`, or `within` a share of its prediction."""
+        allowed = f"≥ {low:.4g}" if high == np.inf else f"≤ {high:.4g}" if low == -np.inf else f"{low:.4g} to {high:.4g}"
+        if within is not None:
+            low, high, allowed = predicted - within * abs(predicted), predicted + within * abs(predicted), f"±{within:.0%}"
+        self.findings.append(Finding(claim, case, float(predicted), allowed, measured, stats.verdict(measured, low, high)))
+
+    def claims(self) -> dict[str, list[Finding]]:
+        return {f.claim: [other for other in self.findings if other.claim == f.claim] for f in self.findings}
+
+    def verdicts(self) -> dict[str, Verdict]:
+        found = {claim: overall(f.verdict for f in findings) for claim, findings in self.claims().items()}
+        return {claim: verdict for claim, verdict in found.items() if verdict is not None}
+
+    def axes(self, count: int) -> list[Axes]:
+        columns = min(count, 2 if count == 4 else 3)
+        rows = -(-count // columns)
+        self.figure.set_size_inches(4.6 * columns + 0.4, 3.7 * rows)
+        return [self.figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+    def datatree(self) -> xr.DataTree:
+        """The findings at the root, and each simulation's result as a group."""
+        columns: dict[str, Any] = {name: [getattr(f, name) for f in self.findings] for name in Finding._fields[:4]}
+        columns |= {name: [getattr(f.measured, name) for f in self.findings] for name in Estimate._fields}
+        columns["verdict"] = [str(f.verdict or "") for f in self.findings]
+        attrs = {"study": self.name, "settings": self.settings_text, "notes": "\n".join(self.notes), **provenance()}
+        root = xr.Dataset({name: ("finding", values) for name, values in columns.items()}, attrs=attrs)
+        return xr.DataTree.from_dict({"/": root, **self.results})

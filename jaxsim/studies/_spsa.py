@@ -1,0 +1,77 @@
+"""Set-ups that the SPSA studies share."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from jax import Array
+
+import jaxsim as js
+from jaxsim import stats, theory
+from jaxsim.studies._frame import option
+
+EXPLORATIONS = {"i.i.d.": js.Uniform(), "zig-zag": js.ZigZag(js.Uniform())}
+
+
+def wavy(theta: Array) -> Array:
+    """The test objective of Lauand and Meyn, summed over the coordinates."""
+    return jnp.sum(theta**2 - jnp.cos(theta) - jnp.sin(5 * theta) / 5) + 4
+
+
+def objective_option(default: Any = wavy) -> Any:
+    return option(default, "Your own JAX objective, as module:function or file.py:function. It needs --start.")
+
+
+def start_option(default: Any = (0.19,)) -> Any:
+    return option(default, "The start, one number for each coordinate.")
+
+
+def method(exploration: js.Exploration, eps: float, step_size: Any = 0.01, kind: Any = js.SPSA1, **options: Any) -> Any:
+    return kind(step_size, js.DistanceGain(eps), exploration, **options)
+
+
+def burn_in(steps: int) -> int:
+    return 3 * steps // 10
+
+
+def distinct(name: str, values: list[float]) -> list[float]:
+    if len(set(values)) != len(values) or not values:
+        raise ValueError(f"{name} must list distinct numbers, but it is {values}.")
+    return sorted(values)
+
+
+def paired_sweep(path: str, values: list[Any], step_sizes: list[js.PowerLaw]) -> dict[Any, Any]:
+    """One axis along which each value has its own step size."""
+    paths = (path, "method.step_size.scale", "method.step_size.cap")
+    return {paths: [(value, law.scale, law.cap) for value, law in zip(values, step_sizes, strict=True)]}
+
+
+def sigma_samples(mean_gradient: xr.DataArray, analysis: theory.Analysis, kept: int) -> np.ndarray:
+    """One number a run, whose mean is tr of N·Cov(mean of A·H⁻¹·∇Γ): the statistic to set beside Σ."""
+    mean_field = mean_gradient.values @ np.linalg.lstsq(analysis.hessian, analysis.jacobian.T)[0]
+    return kept * stats.squared_deviations(mean_field)
+
+
+def square_error(values: xr.DataArray, centre: np.ndarray) -> xr.DataArray:
+    return ((values - centre) ** 2).sum("coord", skipna=False)
+
+
+def exact_slope(x: list[float], values: Any, errors: Any) -> stats.Estimate:
+    """The log-log slope between the first and last of some computed values, with the range that their errors allow."""
+    values, errors = np.asarray(values)[[0, -1]], np.asarray(errors)[[0, -1]]
+    if np.any(values <= errors):
+        return stats.UNKNOWN
+    ratios = (values[1] + np.array([0, -1, 1]) * errors[1]) / (values[0] + np.array([0, 1, -1]) * errors[0])
+    return stats.Estimate(*np.log(ratios) / np.log(x[-1] / x[0]))
+
+
+def windows(ends: np.ndarray) -> dict[str, js.Mean]:
+    """For each n, the average of the iterate over the last 70% of the steps up to n."""
+    return {f"average_{i}": js.Mean(after=burn_in(int(end)), until=int(end)) for i, end in enumerate(ends)}
+
+
+def window_errors(result: xr.Dataset, centre: np.ndarray) -> xr.DataArray:
+    count = sum(str(name).startswith("average_") for name in result)
+    errors = [square_error(result[f"average_{i}"], centre) for i in range(count)]
+    return xr.concat(errors, "window").transpose(..., "run", "window")

@@ -1,0 +1,68 @@
+"""How often each gain takes zig-zag 1SPSA from a poor basin to the best one.
+
+No theory predicts this. Each run's end is polished by gradient descent, and the best basin is the lowest that any
+run found. A diverged run counts as a miss. The default is a Rastrigin function in two dimensions, with its best basin
+first at the distance gain's centre and then away from it. The wide gain is constant, at the distance gain's first value.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import jaxsim as js
+from jaxsim import plots, stats, theory
+from jaxsim.objectives.base import Function
+from jaxsim.studies import _spsa
+from jaxsim.studies._frame import Study, option
+
+
+def rastrigin(theta: Array, centre: float) -> Array:
+    return jnp.sum((theta - centre) ** 2 + 3 * (1 - jnp.cos(2 * jnp.pi * (theta - centre))))
+
+
+def run(
+    study: Study,
+    objective: Function = _spsa.objective_option(None),
+    start: list[float] = _spsa.start_option(None),
+    runs: int = option(1_000, "Runs for each case.", full=10_000),
+    steps: int = option(20_000, "Steps in a run.", full=100_000),
+    eps: list[float] = option((0.1, 0.2, 0.4), "The gains ε•."),
+    floor: float = option(0.0, "A lower bound on the objective, for the objective gain."),
+    scale: float = option(0.02, "The step size is scale·n^−0.6, capped at its value at step 100."),
+) -> None:
+    eps, problems = _spsa.distinct("eps", eps), {"your objective": (objective, start)}
+    if objective is None:
+        problems = {
+            "best at the centre": (js.Objective(rastrigin, centre=0.0), [3.0, 3.0]),
+            "best away from it": (js.Objective(rastrigin, centre=3.0), [0.0, 0.0]),
+        }
+    step_size = js.PowerLaw(scale, 0.6, cap=scale * 100**-0.6)
+    for ax, (title, (loss, first)) in zip(study.axes(len(problems)), problems.items(), strict=True):
+        widening = np.sqrt(1 + np.sum(np.square(first)))
+        gains = {
+            "constant": (eps[0], "method.gain", eps),
+            "wide": (eps[0], "method.gain", [e * widening for e in eps]),
+            "distance": (js.DistanceGain(eps[0]), "method.gain.eps", eps),
+            "objective": (js.ObjectiveGain(eps[0], floor), "method.gain.eps", eps),
+        }
+        local = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, first)
+        polish = js.GradientDescent(0.25 / np.abs(local.hessian).sum(1).max())
+        depths = {}
+        for name, (gain, path, values) in gains.items():
+            method = js.SPSA1(step_size, gain, js.ZigZag(js.Uniform()))
+            result = study.simulate(f"{title}, {name}", method, loss, first, runs=runs, steps=steps, sweep={path: values})
+            ends = js.PerRun(result["theta"].fillna(0).values.reshape(-1, len(first)))
+            options = {"runs": runs * len(eps), "steps": 2_000, "record": {"depth": js.Trace(loss, at=2_000)}}
+            depth = study.simulate(f"{title}, {name}, polished", polish, loss, ends, **options)["depth"]
+            depths[name] = np.where(result["diverged"], np.nan, depth.values.reshape(len(eps), runs))
+        best = np.nanmin([local.value, *np.ravel(list(depths.values()))])
+        reached = {name: depth <= best + 1e-3 * (local.value - best) + 1e-6 * (1 + abs(best)) for name, depth in depths.items()}
+        for name, flags in reached.items():
+            shares = [stats.proportion(row) for row in flags]
+            for e, share in zip(eps, shares, strict=True):
+                study.show("The share of runs that end in the best basin", f"{title}, {name}, ε• = {e:g}", share)
+            plots.intervals(eps, shares, label=name, ax=ax)
+        for name in ("distance", "objective"):
+            lead = stats.mean(reached[name].mean(0) - reached["constant"].mean(0))
+            study.check(f"The {name} gain reaches the best basin more often than a constant ε• (the lead)", title, lead, low=0.01)
+        plots.log_axes(ax, eps).set(yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize())

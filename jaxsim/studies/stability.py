@@ -1,0 +1,65 @@
+"""Which gains keep 1SPSA from overflowing, from starts of 1 to 10¹⁰.
+
+Exploration is i.i.d. uniform and the step size is min(0.5, n^−0.6). A run has converged if it ends within ε•, or
+five of the iterate's predicted standard deviations, of θ*. θ⁴ has no Lipschitz gradient, so the theorem omits it.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import jaxsim as js
+from jaxsim import plots, stats, theory
+from jaxsim.objectives.base import Function
+from jaxsim.studies import _spsa
+from jaxsim.studies._frame import Study, option
+
+SIZES = 10.0 ** np.array([0, 1, 2, 4, 6, 10])
+STEP_SIZE = js.PowerLaw(1.0, 0.6, cap=0.5)
+
+
+def square(theta: Array) -> Array:
+    return jnp.sum(theta**2)
+
+
+def run(
+    study: Study,
+    objective: Function = _spsa.objective_option(square),
+    start: list[float] = _spsa.start_option((1.0,)),
+    runs: int = option(1_000, "Runs for each case.", full=10_000),
+    steps: int = option(20_000, "Steps in a run.", full=100_000),
+    eps: float = option(0.1, "The gain ε•."),
+    floor: float = option(None, "The objective gain's floor. By default, just below the minimum near the start."),
+) -> None:
+    if not np.any(start):
+        raise ValueError("The start is multiplied by 1 to 10¹⁰, so it must not be zero.")
+    lowest = theory.analyze(js.SPSA2(STEP_SIZE, eps / 100, js.Uniform()), objective, start).value
+    oblivious = {f"ε = {eps:g}": eps, "ε = n^−0.3": js.PowerLaw(1.0, 0.3)}
+    floor = lowest - 1e-6 * (1 + abs(lowest)) if floor is None else floor
+    gains = oblivious | {"distance": js.DistanceGain(eps), "objective": js.ObjectiveGain(eps, floor)}
+    sweep = {"theta0": np.outer(SIZES, start)}
+    record = {"size": js.Trace(lambda theta: jnp.max(jnp.abs(theta)))}
+    left, right = study.axes(2)
+    for name, gain in gains.items():
+        method = js.SPSA1(STEP_SIZE, gain, js.Uniform())
+        result = study.simulate(name, method, objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
+        shares = [stats.proportion(flags) for flags in result["diverged"]]
+        cases = [f"{name}, start × {size:g}" for size in SIZES]
+        if name in oblivious:
+            for case, share in zip(cases, shares, strict=True):
+                study.check("An oblivious gain can overflow (the share of runs)", case, share, low=0.001)
+        else:
+            limit = theory.analyze(method, objective, start)
+            spread = float(STEP_SIZE.at(steps)) * limit.covariance.trace() / -limit.eigenvalues.real.max() / 2
+            near = _spsa.square_error(result["theta"], limit.theta) < max(eps**2, 25 * spread)
+            for case, flags in zip(cases, near, strict=True):
+                claim = "A state-dependent gain converges from every start (the share of runs)"
+                study.check(claim, case, stats.proportion(flags), 1, low=0.99)
+        plots.intervals(SIZES, shares, label=name, ax=left)
+        plots.paths(result.isel(theta0=1), "size", label=name, ax=right)
+    method = js.SPSA1(STEP_SIZE, gains["distance"], js.Uniform())
+    quartic = study.simulate("quartic", method, lambda theta: theta**4, 10.0, runs=runs, steps=steps)
+    share = stats.proportion(quartic["diverged"])
+    study.check("The distance gain also tames θ⁴ (the share that overflows)", "start 10", share, high=0.01)
+    left.set(xscale="log", xlabel="multiple of the start", ylabel="share that overflows", title="Overflow")
+    right.set(ylim=(1e-12, 1e24), yscale="log", ylabel="largest |θ|", title="Paths from 10 × the start")

@@ -1,0 +1,125 @@
+"""SPSA's update direction f(θ, ξ) = −ξ·y/ε, and its mean, from the method's own probes and gain."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsim.compiler.graph import explained_tracing
+from jaxsim.compiler.options import jit
+from jaxsim.methods.descent import is_optimizer
+from jaxsim.methods.spsa import SPSA
+from jaxsim.objectives.base import Function, Noisy, Oracle, RandomObjective, noise_free
+from jaxsim.parts.base import PyTree, check_parts, describe
+from jaxsim.parts.exploration import Cycle, Independent, ZigZag
+from jaxsim.parts.gains import as_gain
+from jaxsim.parts.layout import Layout, checked_start, ravel
+from jaxsim.theory.rules import Law, Rule
+
+MAX_DIMENSION = 1_000
+_CHUNK = 2**11
+
+
+class NoTheoryError(ValueError):
+    """There is no theory here for this method or objective."""
+
+
+def _refuse_uncovered(method: Any, objective: Function) -> None:
+    if not isinstance(method, SPSA):
+        raise NoTheoryError(f"This theory covers SPSA1 and SPSA2, not {type(method).__name__}.")
+    uncovered = {
+        "centring (baseline)": method.centred,
+        "projection": method.project is not None,
+        "an Optax optimizer as the step size": is_optimizer(method.step_size),
+        f"the exploration {describe(method.exploration)}": not isinstance(method.exploration, Independent | ZigZag | Cycle),
+        "noise other than js.Noisy's": isinstance(noise_free(objective), RandomObjective),
+    }
+    for feature, is_used in uncovered.items():
+        if is_used:
+            raise NoTheoryError(f"There is no theory here for {feature}. Remove it, or measure with js.simulate.")
+
+
+def _noise_variance(objective: Function) -> float:
+    return objective.sigma**2 + _noise_variance(objective.objective) if isinstance(objective, Noisy) else 0.0
+
+
+class Field:
+    """Call its methods with 64-bit types enabled. They take and give NumPy arrays."""
+
+    def __init__(self, method: Any, objective: Function, theta: PyTree, n: int | None) -> None:
+        _refuse_uncovered(method, objective)
+        check_parts((method, objective))
+        start = checked_start(theta)
+        self.method, self.gain, self.layout = method, as_gain(method.gain), Layout.of(start)
+        if self.layout.size > MAX_DIMENSION:
+            raise ValueError(f"The theory forms d×d matrices and stops at d = {MAX_DIMENSION:,}, not {self.layout.size:,}.")
+        self.start, self.n = np.asarray(ravel(start)), n or 1
+        self.loss = Oracle(objective, self.layout, jax.random.key(0)).value
+        self.noise_variance = float(_noise_variance(objective))
+        self.law = Law(method.exploration, self.layout.size, self.gain.needs_level and self.noise_variance > 0)
+        key = jax.random.key(0)  # A trial step finds shapes that do not fit.
+        with explained_tracing():
+            jax.eval_shape(lambda: method.step(method.init(start, objective, key)[0], objective, key, 1))
+        if n is None and len({float(self.gain.radius(jnp.asarray(self.start), 0.0, 10**k)) for k in range(10)}) > 1:
+            raise NoTheoryError("The gain changes with the step, and θ* and Σ with it. Pass n= to fix it at step n.")
+        self.local = _as_numpy(lambda x: (self.loss(x), jax.grad(self.loss)(x), jax.hessian(self.loss)(x)))
+        self._terms = _over_points(self._probe)
+        self._odd = _over_points(self._odd_slope)
+        self._odd_gradients = _over_points(jax.value_and_grad(self._odd_slope))
+
+    def _probe(self, x: Array, xi: Array, z: Array) -> tuple[Array, Array]:
+        """The noise-free y, and ε."""
+        eps = self.gain.radius(x, self.loss(x) + self.noise_variance**0.5 * z, jnp.asarray(self.n))
+        return self.method.signal(jnp.array([self.loss(point) for point in self.method.probes(x, eps * xi)])), eps
+
+    def _odd_slope(self, x: Array, xi: Array, z: Array) -> Array:
+        """y/ε. Where ξ is symmetric only its odd part has a mean with ξ, and that part is free of Γ(θ)/ε."""
+        y, eps = self._probe(x, xi, z)
+        return y / eps if isinstance(self.law.exploration, Cycle) else (y - self._probe(x, -xi, z)[0]) / (2 * eps)
+
+    def terms(self, x: np.ndarray, xi: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """y/ε and 1/ε at each point."""
+        y, eps = self._terms(x, xi, z)
+        return y / eps, 1 / eps
+
+    def unprobed(self, level: float) -> float:
+        """y for a probe of length zero: Γ(θ) for 1SPSA, and 0 for 2SPSA."""
+        return float(self.method.signal(np.full(self._measurements, level)))
+
+    @property
+    def _measurements(self) -> int:
+        return len(self.method.probes(0.0, 0.0))
+
+    @property
+    def signal_variance(self) -> float:
+        """What the noise adds to the variance of y."""
+        return self.noise_variance * sum(float(self.method.signal(row)) ** 2 for row in np.eye(self._measurements))
+
+    def mean(self, x: np.ndarray, rule: Rule) -> np.ndarray:
+        """f̄(θ). The linear part, −Σ_ξ∇Γ, is exact, so that sampling error falls on the O(ε²) rest alone."""
+        gradient = self.local(x)[1]
+        return -self.law.covariance(rule) @ gradient - rule.outer(rule.xi, self._odd(x, rule.xi, rule.z) - rule.xi @ gradient)
+
+    def jacobian(self, x: np.ndarray, rule: Rule) -> np.ndarray:
+        hessian, gradients = self.local(x)[2], self._odd_gradients(x, rule.xi, rule.z)[1]
+        return -self.law.covariance(rule) @ hessian - rule.outer(rule.xi, gradients - rule.xi @ hessian)
+
+
+def _as_numpy(fn: Callable[..., Any]) -> Callable[..., Any]:
+    compiled = jit(fn)
+    return lambda *args: jax.device_get(compiled(*args))
+
+
+def _over_points(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Map over (ξ, z) in chunks of one size, so that every rule shares one program and memory stays bounded."""
+    on_chunk = _as_numpy(jax.vmap(fn, (None, 0, 0)))
+
+    def mapped(x: np.ndarray, xi: np.ndarray, z: np.ndarray) -> Any:
+        chunks = [np.arange(first, first + _CHUNK) % len(z) for first in range(0, len(z), _CHUNK)]
+        results = [on_chunk(x, xi[chunk], z[chunk]) for chunk in chunks]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(z)], *results)
+
+    return mapped

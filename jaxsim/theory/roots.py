@@ -1,0 +1,49 @@
+"""The root of a vector field that its own flow leads to."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import integrate
+
+Map = Callable[[np.ndarray], np.ndarray]
+
+
+def newton_step(value: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    if not (np.isfinite(value).all() and np.isfinite(jacobian).all()):
+        raise ValueError("The objective or its derivatives are not finite on the way from theta0. Start elsewhere.")
+    return -np.linalg.lstsq(jacobian, value)[0]
+
+
+def _is_settled(x: np.ndarray, value: np.ndarray, jacobian: np.ndarray, tolerance: float) -> bool:
+    step, reach = newton_step(value, jacobian), tolerance * (1 + np.linalg.norm(x))
+    return bool(np.linalg.norm(step) <= reach and np.linalg.norm(value) <= 2 * reach * np.linalg.norm(jacobian))
+
+
+def follow(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
+    """Follow dθ/dt = field(θ) to near its end. Newton's method alone could land in another basin, or on a maximum."""
+    span = 0.0
+    for _ in range(40):
+        value, slope = field(x), jacobian(x)
+        if _is_settled(x, value, slope, 1e-5):
+            return x
+        span = 4 * span or 4 / max(float(np.linalg.norm(slope, 2)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x))))
+        flow = integrate.solve_ivp(
+            lambda t, y: field(y), (0, span), x, "BDF", jac=lambda t, y: jacobian(y), rtol=1e-4, atol=1e-8
+        )
+        x = flow.y[:, -1]
+        if not flow.success or np.abs(x).max() > 1e100:
+            break
+    raise ValueError(f"The mean flow from theta0 found no root; it reached {x}. Is the objective bounded below?")
+
+
+def polish(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
+    """Newton's method, until rounding stops its progress."""
+    last = np.inf
+    for _ in range(60):
+        step = newton_step(field(x), jacobian(x))
+        if not 0 < (size := float(np.linalg.norm(step))) < 0.9 * last:
+            break
+        x, last = x + step, size
+        if size < 1e-13 * np.linalg.norm(x):
+            break
+    return x
