@@ -39,7 +39,7 @@ __version__: str
 from .methods.ray import AlphaRay as AlphaRay
 from .methods.ray import RayOracle as RayOracle
 from .methods.ray import ProjectedRay as ProjectedRay
-from .engine.storage import CheckpointError as CheckpointError
+from .storage import CheckpointError as CheckpointError
 from .methods.causal import CausalRay as CausalRay
 from .methods.causal import Survey as Survey
 from .methods.operational import OperationalRay as OperationalRay
@@ -55,3 +55,7 @@ from . import stats as stats
 from . import theory as theory
 from . import plots as plots
 from . import studies as studies
+from .methods.adaptive import AdaptiveSPSA as AdaptiveSPSA
+from .blackbox.minimize import minimize as minimize
+from .blackbox.optimizer import Optimizer as Optimizer
+from .blackbox.optimizer import Finished as Finished

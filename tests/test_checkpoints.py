@@ -12,14 +12,14 @@ import xarray as xr
 from common import HALVING, ZIGZAG, busy_job, square, start_python, wavy
 
 import jaxsim as js
-from jaxsim.engine import storage
+from jaxsim import storage
 
 FORMATS = Path(__file__).with_name("formats")
 LONG = 300_000
 JOB = f"""
     import os, sys, common
     if sys.argv[3:]:  # Die in the middle of the third write.
-        from jaxsim.engine import storage
+        from jaxsim import storage
         fsync, calls = os.fsync, []
         def die(descriptor):
             calls.append(fsync(descriptor))

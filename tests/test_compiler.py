@@ -8,8 +8,7 @@ from common import HALVING, ZIGZAG, square, wavy
 from jax import lax
 
 import jaxsim as js
-from jaxsim.compiler import options
-from jaxsim.engine import program
+from jaxsim.compiler import cache, options
 
 RNG = np.random.default_rng(0)
 MATRIX, DATA = RNG.normal(size=(6, 6)), RNG.normal(size=(41, 6))
@@ -110,7 +109,7 @@ def test_tracing_does_not_grow_with_the_job():
 
 
 def test_the_program_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(program, "_CACHE_SIZE", 2)
+    monkeypatch.setattr(cache, "SIZE", 2)
     for scale in (0.11, 0.12):
         js.simulate(HALVING, lambda x, scale=scale: scale * x, 1.0, runs=1, steps=1)
-    assert len(program._cache) == 2
+    assert len(cache._programs) == 2

@@ -8,6 +8,7 @@ import xarray as xr
 from common import HALVING, busy_job, output_of, square, start_python
 
 import jaxsim as js
+from jaxsim.compiler import cache
 from jaxsim.engine import program, tiling
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
@@ -70,7 +71,7 @@ def as_if_gpu(monkeypatch):
     monkeypatch.setattr(tiling, "is_cpu", lambda device: False)
     monkeypatch.setattr(tiling, "device_memory", lambda device: 250_000)
     monkeypatch.setattr(program.Program, "_build", collecting)
-    monkeypatch.setattr(program, "_cache", type(program._cache)())
+    monkeypatch.setattr(cache, "_programs", type(cache._programs)())
     return traced
 
 

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+from jaxsim.parts.streams import plain_leaves
+
 Rule = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 
 CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"})
@@ -134,9 +136,7 @@ def calls_python(graph: Graph) -> bool:
 
 
 def array_digest(value: Any) -> str:
-    if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
-        value = jax.random.key_data(value)
-    array = np.asarray(value)
+    array = np.asarray(plain_leaves(value)[0])
     return f"{array.dtype}{list(array.shape)}:{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
 
 

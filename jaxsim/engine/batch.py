@@ -75,7 +75,7 @@ class Batch:
 
     def snapshot(self) -> Snapshot:
         carry = []
-        for i, like in enumerate(jax.eval_shape(self.model.pack, self.model.carry)):
+        for i, like in enumerate(self.model.arrays):
             pieces = [np.moveaxis(c[i], -1, 0)[: len(tile)] for c, tile in zip(self.carries, self.tiles, strict=True)]
             carry.append(np.concatenate([np.empty((0, *like.shape), like.dtype), *pieces]))
         traces = {name: a[:, : self.stops[name].searchsorted(self.done, "right")] for name, a in self.traces.items()}

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from jaxsim.compiler.graph import array_digest, digest
-from jaxsim.engine import hosts, storage
+from jaxsim import storage
+from jaxsim.engine import hosts
 from jaxsim.engine.batch import Batch, Snapshot
 from jaxsim.engine.results import provenance
 from jaxsim.engine.setup import leaf_paths
-from jaxsim.engine.storage import CheckpointError
+from jaxsim.storage import CheckpointError
 from jaxsim.parts.base import describe, parts_of
 
 FORMAT_VERSION = 1

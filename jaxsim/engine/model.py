@@ -61,21 +61,22 @@ class Model:
             lambda setup, key, carry, n: self._as_user(Oracle(setup.objective, self.layout, key).measure, carry.state.x)
         )
 
-    def pack(self, tree: PyTree) -> list[Array]:
-        """Flatten into plain arrays, which can be stored."""
-        return [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
+    @property
+    def arrays(self) -> list[Any]:
+        """The shapes of the carry, as it is stored."""
+        return jax.eval_shape(streams.plain_leaves, self.carry)
 
     def unpack(self, arrays: list[Any]) -> Carry:
         return jax.tree.structure(self.carry).unflatten(arrays)
 
     def _trace(self, fn: Callable[..., PyTree], *, has_carry: bool = True) -> Graph:
         count, structure = len(self.leaves), jax.tree.structure(self.request.setup)
-        carry = jax.eval_shape(self.pack, self.carry) if has_carry else []
+        carry = self.arrays if has_carry else []
 
         def flat(*args: Any) -> list[Array]:
             key, *arrays, n = args[count:]
-            carry = jax.tree.map(_rewrap, self.carry, self.unpack(arrays)) if has_carry else None
-            return self.pack(fn(structure.unflatten(args[:count]), key, carry, n))
+            carry = streams.from_plain_leaves(self.carry, arrays) if has_carry else None
+            return streams.plain_leaves(fn(structure.unflatten(args[:count]), key, carry, n))
 
         key = jax.eval_shape(streams.step_key, np.uint64(0), 0)
         return Graph.trace(flat, *self.leaves, key, *carry, np.int64(0))
@@ -155,20 +156,12 @@ def _drawn_start(draw: Callable[[Array], PyTree], key: Array, dtype: Any) -> PyT
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), start)
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
-
-
-def _rewrap(like: Any, array: Array) -> Array:
-    return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
-
-
 def _strong(leaf: Any) -> Array:
-    return leaf if _is_key(leaf) else jnp.asarray(leaf, jnp.result_type(leaf))
+    return leaf if streams.is_key(leaf) else jnp.asarray(leaf, jnp.result_type(leaf))
 
 
 def _like(old: Carry, new: Carry) -> Carry:
     if Layout.of(old) != Layout.of(new):
         before, after = (jax.tree.map(jnp.shape, (c.state.x, c.state.memory, c.totals)) for c in (old, new))
         raise ValueError(f"A step must keep the shapes of the iterate, memory and totals, but {before} became {after}.")
-    return jax.tree.map(lambda a, b: b if _is_key(a) else jnp.asarray(b, a.dtype), old, new)
+    return jax.tree.map(lambda a, b: b if streams.is_key(a) else jnp.asarray(b, a.dtype), old, new)

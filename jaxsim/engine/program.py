@@ -1,8 +1,6 @@
 """The only simulation loop, compiled for one tile of lanes."""
 
-import collections
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
+from jaxsim.compiler.cache import cached
 from jaxsim.compiler.graph import Graph, calls_python, digest, evaluate
 from jaxsim.compiler.options import compiler_options
 from jaxsim.compiler.rewrite import Rewriter
@@ -21,9 +20,6 @@ from jaxsim.parts.streams import Stream
 
 OUT_OF_RANGE = -1
 """In place of a lane's `diverged_at`: inline sin or cos met a huge argument, so the stretch must be redone."""
-_CACHE_SIZE = 64
-_cache: collections.OrderedDict[Any, Any] = collections.OrderedDict()
-_compiling = threading.Lock()
 
 
 class Inputs(NamedTuple):
@@ -64,10 +60,7 @@ class Program:
         if kind not in self._compiled:
             leaves, structure = jax.tree.flatten(args)
             name = (kind, self._name, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-            with _compiling:
-                _cache[name] = self._compiled[kind] = _cache.pop(name, None) or self._build(fn, *args).lower().compile()
-                while len(_cache) > _CACHE_SIZE:
-                    _cache.popitem(last=False)
+            self._compiled[kind] = cached(name, lambda: self._build(fn, *args).lower().compile())
         return self._compiled[kind]
 
     def _build(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Any:
@@ -84,7 +77,7 @@ class Program:
         def split(tree: Any, extra: int = 0) -> Any:
             return jax.tree.map(lambda a: self.tiling.spec(a.ndim + extra), tree)
 
-        carry = split(jax.eval_shape(self.model.pack, self.model.carry), 1)
+        carry = split(self.model.arrays, 1)
         samples = [split(graph.jaxpr.outvars[0].aval, 2) for graph in self.graphs[2:]]
         ins = (Inputs(PartitionSpec(), split(inputs.lanes)), *([carry, PartitionSpec()] if rest else []))
         outs = (carry, samples) if rest else carry

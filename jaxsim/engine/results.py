@@ -1,7 +1,6 @@
 """From the lanes' final state to a labelled Dataset, and back to pytrees."""
 
 import inspect
-import json
 import warnings
 from typing import Any
 
@@ -15,11 +14,9 @@ from jaxsim.engine.model import NEVER, Model
 from jaxsim.engine.setup import Request
 from jaxsim.methods.base import COUNTS
 from jaxsim.parts.base import PyTree, describe
-from jaxsim.parts.layout import Layout, checked_start
+from jaxsim.parts.layout import read_layout, spell_layout
 
 FORMAT_VERSION = 1
-_layouts: dict[str, Layout] = {}
-"""Those with a user's own node types, which a file cannot hold without pickle."""
 
 
 class RunWarning(UserWarning):
@@ -92,7 +89,7 @@ def _attributes(model: Model) -> dict[str, Any]:
         "steps": request.steps,
         "seed": request.seed,
         "dtype": request.dtype.name,
-        "layout": _spell_layout(model.layout),
+        "layout": spell_layout(model.layout),
         **provenance(),
     }
 
@@ -114,42 +111,6 @@ def announce(result: xr.Dataset, notices: dict[str, str]) -> None:
         warnings.warn_explicit(message, RunWarning, caller.filename, caller.lineno)
 
 
-def _spell_layout(layout: Layout) -> str:
-    def spell(node: Any) -> Any:
-        if type(node) is dict and all(isinstance(key, str | int) for key in node):
-            return {"dict": [[key, spell(value)] for key, value in node.items()]}
-        if type(node) in (list, tuple):
-            return {type(node).__name__: list(map(spell, node))}
-        if node is None or isinstance(node, np.ndarray):
-            return None if node is None else {"shape": node.shape}
-        raise TypeError
-
-    try:
-        return json.dumps(spell(layout.unravel(np.empty(layout.size, bool))))
-    except TypeError:
-        text = json.dumps({"custom": f"{layout.structure} {layout.shapes}"})
-        _layouts[text] = layout
-        return text
-
-
-def _read_layout(text: str) -> Layout:
-    def read(node: Any) -> Any:
-        match node:
-            case {"dict": items}:
-                return {key: read(value) for key, value in items}
-            case {"list": items}:
-                return list(map(read, items))
-            case {"tuple": items}:
-                return tuple(map(read, items))
-            case {"shape": shape}:
-                return np.empty(shape, bool)
-            case {"custom": name}:
-                raise ValueError(f"A file cannot hold the types in {name}. Pass like=theta0.")
-        return None
-
-    return _layouts.get(text) or Layout.of(read(json.loads(text)))
-
-
 def unravel(result: xr.Dataset, name: str = "theta", *, like: PyTree = None) -> PyTree:
     """A variable that lies along `coord`, as a pytree like the start. Each leaf keeps the other axes in front.
 
@@ -158,7 +119,7 @@ def unravel(result: xr.Dataset, name: str = "theta", *, like: PyTree = None) -> 
     >>> js.unravel(result)["w"].shape
     (5, 2, 3)
     """
-    layout = _read_layout(result.attrs["layout"]) if like is None else Layout.of(checked_start(like, "like"))
+    layout = read_layout(result.attrs["layout"], like)
     if result[name].sizes.get("coord") != layout.size:
         raise ValueError(f"{name!r} must have a `coord` axis of {layout.size}, but its axes are {dict(result[name].sizes)}.")
     return layout.unravel(result[name].transpose(..., "coord").values)

@@ -76,7 +76,7 @@ class Request:
         return math.prod(self.shape)
 
     def cast(self, leaf: Any) -> Any:
-        if jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key):
+        if streams.is_key(leaf):
             return leaf
         array = np.asarray(leaf)
         if array.dtype == np.int64:

@@ -113,6 +113,13 @@ class MeasuringMethod(Method):
     `step` composes the halves, and `Optimizer` calls them apart. Evaluations are counted for you.
     """
 
+    takes_failures: ClassVar[bool] = False
+    """Whether `update` copes with NaN and infinite values. If not, `Optimizer` skips a step that has one."""
+
+    def comparison(self, n: int) -> int:
+        """Steps with the same number have their values compared, so they should share any common random numbers."""
+        return n
+
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
         raise NotImplementedError
 

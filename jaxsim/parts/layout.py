@@ -1,6 +1,7 @@
 """Between a user's pytree and the flat vector that methods work on."""
 
 import dataclasses
+import json
 import math
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxsim.parts.base import PyTree, describe, is_number, lists_as_arrays
+
+_layouts: dict[str, "Layout"] = {}
+"""Those with a user's own node types, which a file cannot hold without pickle."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,3 +58,44 @@ def checked_start(start: PyTree, name: str = "theta0") -> PyTree:
     if not all(np.isfinite(leaf).all() for leaf in leaves):
         raise ValueError(f"{name} holds NaN or infinity. Start from finite numbers.")
     return jax.tree.map(lambda leaf: np.array(leaf, np.float64), start)
+
+
+def spell_layout(layout: Layout) -> str:
+    """A layout as JSON."""
+
+    def spell(node: Any) -> Any:
+        if type(node) is dict and all(isinstance(key, str | int) for key in node):
+            return {"dict": [[key, spell(value)] for key, value in node.items()]}
+        if type(node) in (list, tuple):
+            return {type(node).__name__: list(map(spell, node))}
+        if node is None or isinstance(node, np.ndarray):
+            return None if node is None else {"shape": node.shape}
+        raise TypeError
+
+    try:
+        return json.dumps(spell(layout.unravel(np.empty(layout.size, bool))))
+    except TypeError:
+        text = json.dumps({"custom": f"{layout.structure} {layout.shapes}"})
+        _layouts[text] = layout
+        return text
+
+
+def read_layout(text: str, like: PyTree = None) -> Layout:
+    if like is not None:
+        return Layout.of(checked_start(like, "like"))
+
+    def read(node: Any) -> Any:
+        match node:
+            case {"dict": items}:
+                return {key: read(value) for key, value in items}
+            case {"list": items}:
+                return list(map(read, items))
+            case {"tuple": items}:
+                return tuple(map(read, items))
+            case {"shape": shape}:
+                return np.empty(shape, bool)
+            case {"custom": name}:
+                raise ValueError(f"A file cannot hold the types in {name}. Pass the start as like=.")
+        return None
+
+    return _layouts.get(text) or Layout.of(read(json.loads(text)))

@@ -107,6 +107,21 @@ def step_key(word: Any, n: Any) -> Array:
     return _wide(lambda: Stream(jnp.asarray(word), jnp.asarray(n).astype(np.uint64)).key())()
 
 
+def is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+
+
+def plain_leaves(tree: Any) -> list[Array]:
+    """The leaves of a tree, with any keys as their words, so that they can be stored."""
+    return [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
+
+
+def from_plain_leaves(like: Any, arrays: list[Array]) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    pairs = zip(leaves, arrays, strict=True)
+    return structure.unflatten([jax.random.wrap_key_data(a, dtype=old.dtype) if is_key(old) else a for old, a in pairs])
+
+
 def _signed_words(key: Array, shape: Shape) -> Array:
     return lax.bitcast_convert_type(jax.random.bits(key, shape, np.uint32), np.int32)
 

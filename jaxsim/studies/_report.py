@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxsim.engine.results import provenance
-from jaxsim.engine.storage import replacing
+from jaxsim.storage import replacing
 from jaxsim.studies._frame import Finding, Study
 
 _HEADINGS = ("case", "predicted", "allowed", "measured [95%]", "verdict")

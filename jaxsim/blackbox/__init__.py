@@ -1,0 +1,1 @@
+"""Methods on objectives that JAX cannot trace."""

@@ -1,0 +1,114 @@
+"""A method's two halves as compiled calls on one flat buffer, since each further array costs microseconds a call."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxsim.blackbox.box import Box
+from jaxsim.compiler.cache import cached
+from jaxsim.compiler.graph import Graph, calls_python, digest, explained_tracing
+from jaxsim.compiler.options import jit
+from jaxsim.methods.base import Exchange, MeasuringMethod, State
+from jaxsim.parts import streams
+from jaxsim.parts.base import PyTree
+
+N, WORD, IS_DUE, IS_FINITE, HEADER = 0, slice(1, 3), 3, 4, 5
+
+
+class Machine:
+    """A buffer holds a header, the answer, the state, the points to measure and their values, all as float64.
+
+    Turn i is exchange i of the opening and then of a step. `ask[i]` fills in its points. `tell[i]` takes its values
+    and goes on to ask the next turn, so that a measurement costs one call.
+    """
+
+    def __init__(self, method: MeasuringMethod, box: Box, like: PyTree) -> None:
+        self.method, self.box = method, box
+        self.first_of_step = len(method.opening())
+        self.turns: list[Exchange] = [*method.opening(), *method.exchanges()]
+        with jax.enable_x64(True), explained_tracing():
+            key = streams.step_key(np.uint64(0), 0)
+            self._like = jax.eval_shape(method.first_state, like, key)
+            self.layout, d = self._like.layout, self._like.layout.size
+            self.counts = [len(jax.eval_shape(turn.propose, self._like, key, 1)[0]) for turn in self.turns]
+            self._arrays = jax.eval_shape(streams.plain_leaves, self._like)
+            sizes = [HEADER, d, sum(leaf.size for leaf in self._arrays), max(self.counts) * d, max(self.counts)]
+            ends = np.cumsum(sizes).tolist()
+            self.answer, self.state, self.points, self.values = itertools.starmap(slice, itertools.pairwise(ends))
+            self.size = ends[-1]
+            self.begin = self._compile(self._begin)
+            self.tell = [self._compile(functools.partial(self._tell, turn)) for turn in range(len(self.turns))]
+
+    def following(self, turn: int) -> int:
+        return turn + 1 if turn + 1 < len(self.turns) else self.first_of_step
+
+    @functools.cached_property
+    def ask_again(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Ask the first turn of the step that the header names, or of the opening."""
+
+        def ask(buffer: Array) -> Array:
+            turns = [functools.partial(self._ask, turn, self._state(buffer)) for turn in (0, self.first_of_step)]
+            return lax.cond(buffer[N] == 0, *turns, buffer)
+
+        with jax.enable_x64(True):
+            return self._compile(ask)
+
+    def _compile(self, fn: Callable[[Array], Array]) -> Callable[[np.ndarray], np.ndarray]:
+        def on_words(words: Array) -> list[Array]:  # As 32-bit words, the buffer passes whatever the caller's x64 is.
+            return [lax.bitcast_convert_type(fn(lax.bitcast_convert_type(words, np.float64)), np.uint32)]
+
+        words = np.zeros((self.size, 2), np.uint32)
+        graph = Graph.trace(on_words, words)
+        name = (digest(graph, consts=True), object() if calls_python(graph) else None)
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            compiled = cached(name, lambda: jit(lambda words: graph(words)[0]).lower(words).compile())
+        return lambda buffer: np.array(compiled(buffer.view(np.uint32).reshape(-1, 2))).reshape(-1).view(np.float64)
+
+    def _key(self, buffer: Array) -> Array:
+        high, low = buffer[WORD].astype(np.uint64)
+        return streams.step_key(high << np.uint64(32) | low, buffer[N])
+
+    def _state(self, buffer: Array) -> State:
+        pieces = jnp.split(buffer[self.state], np.cumsum([leaf.size for leaf in self._arrays])[:-1])
+        arrays = [piece.astype(leaf.dtype).reshape(leaf.shape) for piece, leaf in zip(pieces, self._arrays, strict=True)]
+        return streams.from_plain_leaves(self._like, arrays)
+
+    def read_state(self, buffer: np.ndarray) -> State:
+        with jax.enable_x64(True):
+            return jax.device_get(self._state(jnp.asarray(buffer)))
+
+    def _begin(self, buffer: Array) -> Array:
+        state = self.method.first_state(self.layout.unravel(buffer[self.answer]), self._key(buffer))
+        return self._ask(0, state, buffer.at[N].set(0 if self.first_of_step else 1))
+
+    def _ask(self, turn: int, state: State, buffer: Array) -> Array:
+        exchange, n = self.turns[turn], buffer[N].astype(int)
+
+        def propose() -> Array:
+            points = jnp.asarray(exchange.propose(state, self._key(buffer), n)[0], float).reshape(-1, state.x.size)
+            return jnp.pad(self.box.inside(points).ravel(), (0, self.size - self.points.start - points.size))
+
+        is_due = exchange.when is None or exchange.when(n)
+        points = propose() if is_due is True else lax.cond(is_due, propose, lambda: jnp.zeros(self.size - self.points.start))
+        is_finite = jnp.isfinite(state.x).all() & jnp.isfinite(points).all()
+        pieces = [buffer[:IS_DUE], is_due, is_finite, self.box.inside(state.x), *streams.plain_leaves(state), points]
+        return jnp.concatenate([jnp.ravel(jnp.asarray(piece, float)) for piece in pieces])
+
+    def _tell(self, turn: int, buffer: Array) -> Array:
+        exchange, n, state = self.turns[turn], buffer[N].astype(int), self._state(buffer)
+
+        def update() -> tuple[State, Array]:
+            memo = exchange.propose(state, self._key(buffer), n)[1]
+            new, info = exchange.update(state, memo, buffer[self.values][: self.counts[turn]], n)
+            return new, info.finite
+
+        state, is_finite = update() if exchange.when is None else lax.cond(exchange.when(n), update, lambda: (state, True))
+        following = self.following(turn)
+        out = self._ask(following, state, buffer.at[N].add(following == self.first_of_step))
+        return out.at[IS_FINITE].multiply(is_finite)
