@@ -1,4 +1,4 @@
-"""Tunes both causal controllers of `jaxsim mnist`, on a seed that the study does not report. About 10 minutes.
+"""Tunes both causal controllers of `jaxsim mnist`, on a seed that the study does not report. About 5 minutes.
 
 The score is the upper quartile of the evaluations needed, since settings that just scrape a median past the
 target on one seed fail on the next.

@@ -21,9 +21,9 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         if not np.isfinite(self).all() or self.low == self.high:
-            digits = 4
+            digits = 5
         else:  # Enough to tell the ends apart.
-            digits = int(np.clip(2 + np.log10(max(abs(self.value) / (self.high - self.low), 1)) + 1, 3, 12))
+            digits = int(np.clip(2 + np.log10(max(abs(self.value) / (self.high - self.low), 1)) + 1, 4, 9))
         return f"{self.value:.{digits}g} [{self.low:.{digits}g}, {self.high:.{digits}g}]"
 
     def scaled(self, factor: float) -> "Estimate":
@@ -109,6 +109,8 @@ def ratio(numerators: ArrayLike, denominators: ArrayLike, level: float = 0.95) -
     """The ratio of two means, from one pair a run."""
     top, bottom = _runs(numerators), _runs(denominators)
     value = top.mean() / bottom.mean()
+    if value > 0 and bottom.min() >= 0 and top.min() >= 0:  # On a log scale, the interval stays positive.
+        return Estimate(*map(float, np.exp(_interval(np.log(value), top / top.mean() - bottom / bottom.mean(), level))))
     return _interval(value, (top - value * bottom) / bottom.mean(), level)
 
 

@@ -1,7 +1,7 @@
 """Bounds and scales, as a smooth map from the method's unbounded coordinates to the user's.
 
 Clipping probes would bias the answer beside a bound. Instead the space is folded: a coordinate that passes a bound
-is mirrored back, and within a thin margin the fold is a parabola. An optimum on a bound is then an ordinary smooth
+is mirrored back, and within a margin the fold is a parabola. An optimum on a bound is then an ordinary smooth
 minimum, and every point lies inside. Away from the margins the map only scales. The idea is from Hansen's CMA-ES.
 """
 
@@ -12,8 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.optimize import Bounds
-
-_MARGIN = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +36,8 @@ class Box:
 
     @property
     def _margin(self) -> np.ndarray:
-        return _MARGIN * np.where(self.high > self.low, np.minimum(self.high - self.low, self.scale), 1)
+        """Wide enough that the fold bends the objective no more than it bends by itself, so tuned steps stay stable."""
+        return np.where(self.high > self.low, np.minimum((self.high - self.low) / 4, self.scale), 1)
 
     def inside(self, z: Array) -> Array:
         """The user's point, for one point of the method's or for rows of them."""
@@ -55,9 +54,9 @@ class Box:
         return jnp.clip(jnp.where(x < low + margin, near_low, jnp.where(x > high - margin, near_high, x)), low, high)
 
     def outside(self, x: np.ndarray) -> np.ndarray:
-        """The method's point for a start. On a bound the fold is flat, so such a start moves in by margin/100."""
+        """The method's point for a start. On a bound the fold is flat, so such a start moves in by margin/1000."""
         margin = self._margin
-        from_low, from_high = (2 * np.sqrt(margin * np.maximum(gap, margin / 100)) - margin for gap in (x - self.low, self.high - x))
+        from_low, from_high = (2 * np.sqrt(margin * np.maximum(gap, margin / 1e3)) - margin for gap in (x - self.low, self.high - x))
         with np.errstate(invalid="ignore"):
             x = np.where(x < self.low + margin, self.low + from_low, np.where(x > self.high - margin, self.high - from_high, x))
         return x / self.scale

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 
 import jax
@@ -14,6 +15,7 @@ from jaxsim.blackbox.box import Box
 from jaxsim.compiler.cache import cached
 from jaxsim.compiler.graph import Graph, calls_python, digest, explained_tracing
 from jaxsim.compiler.options import jit
+from jaxsim.compiler.whole import as_one_kernel, fits_one_kernel
 from jaxsim.methods.base import Exchange, MeasuringMethod, State
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree
@@ -54,25 +56,27 @@ class Machine:
 
         def ask(buffer: Array) -> Array:
             turns = [functools.partial(self._ask, turn, self._state(buffer)) for turn in (0, self.first_of_step)]
-            return lax.cond(buffer[N] == 0, *turns, buffer)
+            return lax.cond(buffer[N] == 0, *turns, buffer, buffer[N])
 
         with jax.enable_x64(True):
             return self._compile(ask)
 
     def _compile(self, fn: Callable[[Array], Array]) -> Callable[[np.ndarray], np.ndarray]:
-        def on_words(words: Array) -> list[Array]:  # As 32-bit words, the buffer passes whatever the caller's x64 is.
-            return [lax.bitcast_convert_type(fn(lax.bitcast_convert_type(words, np.float64)), np.uint32)]
+        graph = Graph.trace(lambda buffer: [fn(buffer)], np.zeros(self.size))
 
-        words = np.zeros((self.size, 2), np.uint32)
-        graph = Graph.trace(on_words, words)
+        def on_words(words: Array) -> Array:  # As 32-bit words, the buffer passes whatever the caller's x64 is.
+            buffer = lax.bitcast_convert_type(words, np.float64)
+            (out,) = as_one_kernel(graph, buffer) if fits_one_kernel(graph) else graph(buffer)
+            return lax.bitcast_convert_type(out, np.uint32)
+
         name = (digest(graph, consts=True), object() if calls_python(graph) else None)
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            compiled = cached(name, lambda: jit(lambda words: graph(words)[0]).lower(words).compile())
+            compiled = cached(name, lambda: jit(on_words).lower(np.zeros((self.size, 2), np.uint32)).compile())
         return lambda buffer: np.array(compiled(buffer.view(np.uint32).reshape(-1, 2))).reshape(-1).view(np.float64)
 
-    def _key(self, buffer: Array) -> Array:
+    def _key(self, buffer: Array, n: Any) -> Array:
         high, low = buffer[WORD].astype(np.uint64)
-        return streams.step_key(high << np.uint64(32) | low, buffer[N])
+        return streams.step_key(high << np.uint64(32) | low, n)
 
     def _state(self, buffer: Array) -> State:
         pieces = jnp.split(buffer[self.state], np.cumsum([leaf.size for leaf in self._arrays])[:-1])
@@ -84,31 +88,30 @@ class Machine:
             return jax.device_get(self._state(jnp.asarray(buffer)))
 
     def _begin(self, buffer: Array) -> Array:
-        state = self.method.first_state(self.layout.unravel(buffer[self.answer]), self._key(buffer))
-        return self._ask(0, state, buffer.at[N].set(0 if self.first_of_step else 1))
+        state = self.method.first_state(self.layout.unravel(buffer[self.answer]), self._key(buffer, 0))
+        return self._ask(0, state, buffer, 0 if self.first_of_step else 1)
 
-    def _ask(self, turn: int, state: State, buffer: Array) -> Array:
-        exchange, n = self.turns[turn], buffer[N].astype(int)
+    def _ask(self, turn: int, state: State, buffer: Array, n: Any, was_finite: Any = True) -> Array:
+        exchange, n = self.turns[turn], jnp.asarray(n, int)
 
         def propose() -> Array:
-            points = jnp.asarray(exchange.propose(state, self._key(buffer), n)[0], float).reshape(-1, state.x.size)
+            points = jnp.asarray(exchange.propose(state, self._key(buffer, n), n)[0], float).reshape(-1, state.x.size)
             return jnp.pad(self.box.inside(points).ravel(), (0, self.size - self.points.start - points.size))
 
         is_due = exchange.when is None or exchange.when(n)
         points = propose() if is_due is True else lax.cond(is_due, propose, lambda: jnp.zeros(self.size - self.points.start))
-        is_finite = jnp.isfinite(state.x).all() & jnp.isfinite(points).all()
-        pieces = [buffer[:IS_DUE], is_due, is_finite, self.box.inside(state.x), *streams.plain_leaves(state), points]
+        is_finite = was_finite & jnp.isfinite(state.x).all() & jnp.isfinite(points).all()
+        pieces = [n, buffer[WORD], is_due, is_finite, self.box.inside(state.x), *streams.plain_leaves(state), points]
         return jnp.concatenate([jnp.ravel(jnp.asarray(piece, float)) for piece in pieces])
 
     def _tell(self, turn: int, buffer: Array) -> Array:
         exchange, n, state = self.turns[turn], buffer[N].astype(int), self._state(buffer)
 
         def update() -> tuple[State, Array]:
-            memo = exchange.propose(state, self._key(buffer), n)[1]
+            memo = exchange.propose(state, self._key(buffer, n), n)[1]
             new, info = exchange.update(state, memo, buffer[self.values][: self.counts[turn]], n)
             return new, info.finite
 
         state, is_finite = update() if exchange.when is None else lax.cond(exchange.when(n), update, lambda: (state, True))
         following = self.following(turn)
-        out = self._ask(following, state, buffer.at[N].add(following == self.first_of_step))
-        return out.at[IS_FINITE].multiply(is_finite)
+        return self._ask(following, state, buffer, n + (following == self.first_of_step), is_finite)

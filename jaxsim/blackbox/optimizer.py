@@ -68,7 +68,7 @@ class Optimizer:
         buffer = np.zeros(self._machine.size)
         buffer[WORD], buffer[self._machine.answer] = divmod(int(streams.run_words(seed, np.zeros(1))[0]), 2**32), box.outside(flat)
         self._progress = _Progress()
-        self._buffer = self._step_began = self._earlier_step_began = self._machine.begin(buffer)
+        self._buffer = self._step_began = self._last_measured_step = self._machine.begin(buffer)
 
     def _build(self, method: Any, box: Box, layout: Layout) -> None:
         if not isinstance(method, MeasuringMethod):
@@ -163,17 +163,21 @@ class Optimizer:
         if not buffer[IS_FINITE]:
             progress.diverged = True
             return
+        if self._wants_values():
+            self._last_measured_step, progress.failed_steps_in_a_row = self._step_began, 0
         self._buffer, progress.turn, progress.answered = buffer, machine.following(progress.turn), 0
         if progress.turn == machine.first_of_step:
-            self._earlier_step_began = self._step_began if self._step_began[N] else buffer
-            self._step_began, progress.failed_steps_in_a_row = buffer, 0
+            self._step_began = buffer
+            if not self._last_measured_step[N]:  # Never go back into the opening.
+                self._last_measured_step = buffer
 
     def _skip_step(self) -> None:
-        """Go on to the next step from where this one began. If that keeps failing, the last move was a bad one."""
+        """Go on to the next step from where this one began. If that keeps failing, the moves since the last
+        good measurement were bad ones."""
         progress, n = self._progress, self._buffer[N]
         progress.failed_steps_in_a_row += 1
         if progress.failed_steps_in_a_row >= _FAILURES_BEFORE_RETREAT:
-            self._step_began = self._earlier_step_began
+            self._step_began = self._last_measured_step
         buffer = self._step_began.copy()
         buffer[N] = n + (n > 0)
         self._buffer = self._machine.ask_again(buffer)
@@ -182,12 +186,12 @@ class Optimizer:
     def _record(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header = {"kind": _KIND, "format_version": FORMAT_VERSION, "method": describe(self.method)}
         header |= {"progress": dataclasses.asdict(self._progress), "layout": spell_layout(self._machine.layout)}
-        return header, vars(self._machine.box) | {"buffers": np.stack([self._buffer, self._step_began, self._earlier_step_began])}
+        return header, vars(self._machine.box) | {"buffers": np.stack([self._buffer, self._step_began, self._last_measured_step])}
 
     def _resume(self, header: dict[str, Any], arrays: dict[str, np.ndarray], method: Any, layout: Layout) -> None:
         self._build(method, Box(arrays["low"], arrays["high"], arrays["scale"]), layout)
         self._progress = _Progress(**header["progress"])
-        self._buffer, self._step_began, self._earlier_step_began = arrays["buffers"].copy()
+        self._buffer, self._step_began, self._last_measured_step = arrays["buffers"].copy()
 
     def __getstate__(self) -> tuple[Any, ...]:
         return *self._record(), self.method, self._machine.layout.unravel(np.zeros(self._size))

@@ -172,7 +172,9 @@ def digest(graph: Graph, *, consts: bool) -> str:
 def explained_tracing() -> Iterator[None]:
     try:
         yield
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+    except (TypeError, jax.errors.JAXIndexError) as error:
+        if type(error) is TypeError and "converted to Python scalars" not in str(error):
+            raise
         raise TypeError(
             f"JAX cannot trace the objective, a record or the method: {str(error).splitlines()[0].rstrip('.')}. "
             "Use jax.numpy in place of numpy and math, and jnp.where in place of `if`. A parameter that sets a shape "

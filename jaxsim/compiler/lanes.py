@@ -41,7 +41,8 @@ class Batcher:
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         name, varies = eqn.primitive.name, any(isinstance(arg, Lanes) for arg in args)
-        if name == "cond" and not isinstance(args[0], Lanes) and (varies or is_optional(eqn)):
+        is_choice = name == "cond" and not eqn.params.get("branches_platforms")
+        if is_choice and not isinstance(args[0], Lanes) and (varies or is_optional(eqn)):
             return self._shared_branch(eqn, args, varies)
         if not varies:
             return bind(eqn, args)

@@ -7,16 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 from jaxsim.compiler.fusion import stage
-from jaxsim.compiler.graph import CALLS, VIEWS, Graph, all_equations, is_elementwise
+from jaxsim.compiler.graph import Graph
 from jaxsim.compiler.lanes import Batcher, Lanes, spread
-from jaxsim.compiler.rewrite import REDUCTIONS, is_small_product
+from jaxsim.compiler.whole import as_one_kernel
 
 _BLOCK = 8
-_PLAIN = {*CALLS, *VIEWS, *REDUCTIONS, "concatenate", "stack", "unstack", "split", "transpose", "dynamic_slice"}
-_PLAIN |= {"random_bits", "random_fold_in", "random_split"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,21 +64,10 @@ class Target:
 
             carry, done = lax.fori_loop(0, blocks, block, carry), done + blocks * size
 
-        def loop(carry: Any) -> Any:
-            return lax.fori_loop(done + 1, stop + 1, lambda n, c: step(c, n), carry)
+        def loop(*carry: Array) -> Any:
+            return lax.fori_loop(done + 1, stop + 1, lambda n, c: step(c, n), list(carry))
 
-        if not self.one_kernel:
-            return loop(carry)
-        # XLA marks small loops like this by itself, but only far smaller ones.
-        return set_xla_metadata(jax.jit(loop)(carry), xla_cpu_small_call="true", inlineable="false")
-
-
-def fits_one_kernel(graph: Graph) -> bool:
-    """Whether the graph surely compiles to plain loops, with no call into a library or the runtime."""
-    return all(
-        is_elementwise(eqn) or eqn.primitive.name in _PLAIN or (eqn.primitive.name == "dot_general" and is_small_product(eqn))
-        for eqn in all_equations(graph.jaxpr)
-    )
+        return as_one_kernel(loop, *carry) if self.one_kernel else loop(*carry)
 
 
 def _array(value: Any) -> Any:

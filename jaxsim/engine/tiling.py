@@ -12,7 +12,8 @@ import psutil
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxsim.compiler.cost import Cost, estimate
-from jaxsim.compiler.target import Target, fits_one_kernel
+from jaxsim.compiler.target import Target
+from jaxsim.compiler.whole import fits_one_kernel
 from jaxsim.engine.model import Model
 
 # The CPU sizes were tuned on Zen 5.

@@ -36,6 +36,8 @@ class Guard(NamedTuple):
     level: Array
     """A slow mean of the accepted values. A step may go uphill as far as this, which gets it past kinks."""
     refusals: Array
+    lowest: Array
+    """The lowest value so far. Without noise, its point is the answer."""
 
 
 class Signal(NamedTuple):
@@ -82,7 +84,7 @@ class AdaptiveSPSA(MeasuringMethod):
     def remember(self, x: Array, key: Array) -> Memory:
         zero = jnp.zeros((), x.dtype)
         frame, inf = Frame.round(jnp.asarray(self.radius, x.dtype), key, x), zero + jnp.inf
-        return Memory(x, x, jnp.zeros(2, x.dtype), frame, Noise(zero, inf, inf), Guard(x, inf, inf, zero), Signal(zero, zero, zero))
+        return Memory(x, x, jnp.zeros(2, x.dtype), frame, Noise(zero, inf, inf), Guard(x, inf, inf, zero, inf), Signal(zero, zero, zero))
 
     def comparison(self, n: int) -> int:
         period, place = divmod(n - 1, _PERIOD)
@@ -127,7 +129,7 @@ class AdaptiveSPSA(MeasuringMethod):
         stretch = jnp.where(memory.signal.curvature > 0, stretch, 1)
         has_far_to_go = (abs(newton) > _TYPICAL_STEP) & (slope**2 > _SIGNIFICANT**2 * variance)
         # Otherwise a direction that the objective ignores would be stretched without end.
-        stretch = jnp.where((length < 8 * self.radius) | has_far_to_go, stretch, jnp.minimum(stretch, 1))
+        stretch = jnp.where((length < 8 * self.radius) | has_far_to_go, stretch, jnp.where(stretch < 2, jnp.minimum(stretch, 1), 0.5))
         growth = self._growth(state, signal, variance, newton, length)
 
         side = jnp.where(plus < minus, 1, -1) * is_moving * (jnp.minimum(plus, minus) < middle - _SIGNIFICANT * variance**0.5)
@@ -137,10 +139,11 @@ class AdaptiveSPSA(MeasuringMethod):
             centre=memory.centre + step * frame.offset,
             frame=frame.stepped(step, stretch).scaled(growth).turned(key, round_number),
             noise=memory.noise._replace(expected=middle + slope * step + curvature * step**2 / 2),
-            guard=memory.guard._replace(point=best, value=lowest),
+            guard=memory.guard._replace(point=best, value=lowest, lowest=jnp.minimum(lowest, memory.guard.lowest)),
             signal=signal.scaled(growth),
         )
         weight = jnp.minimum(1, 2 * trust / (d * (1 - trust)))
+        weight = jnp.where(memory.noise.repeats > 0, weight, lowest < state.memory.guard.lowest)
         return state.replace(x=jnp.where(weight < 1, state.x + weight * (best - state.x), best), memory=memory)
 
     def _growth(self, state: State, signal: Signal, variance: Array, newton: Array, length: Array) -> Array:
@@ -186,7 +189,7 @@ def _judge(memory: Memory, y: Array, period: Array, is_repeat: Array) -> Memory:
     factor = jnp.where(is_kept, 1, 0.85 ** (4 / (d + 2))).astype(y.dtype)
     return memory._replace(
         centre=jnp.where(is_kept, memory.centre, guard.point),
-        values=memory.values.at[0].set(jnp.where(is_kept, y, guard.value)),
+        values=jnp.stack([jnp.where(is_kept, y, guard.value), memory.values[1]]),
         frame=memory.frame.scaled(factor)._replace(path=memory.frame.path * jnp.where(is_kept, 1, 0.5)),
         noise=Noise(repeats, residuals, expected),
         guard=guard._replace(level=level, refusals=jnp.where(is_kept, 0, guard.refusals + 1)),

@@ -1,6 +1,6 @@
 """The information barrier: M measurements in d dimensions keep M/d of the ray oracle's progress.
 
-The loss is ‖θ‖²/2 with θ, and so the gradient, drawn from N(0, I). The measurements and the one scored move are at
+The loss is ‖θ‖²/2 with θ, and so the gradient, drawn from N(0, I). The measurements and each scored move are at
 the same θ. Each figure is the method's mean fall in loss over the oracle's.
 """
 
@@ -10,22 +10,26 @@ import numpy as np
 import jaxsim as js
 from jaxsim import plots, stats
 from jaxsim.studies._frame import Study, option
+from jaxsim.studies._held import FALL, Held
 
 
 def run(
     study: Study,
-    runs: int = option(40_000, "Runs for each case.", full=100_000),
-    dimension: int = option(16, "The dimension d.", full=32),
-    measurements: list[int] = option((1, 4, 8, 16), "The counts M, at most d.", full=(1, 2, 4, 8, 16, 24, 32)),
+    runs: int = option(2_000, "Runs for each case.", full=8_000),
+    moves: int = option(40, "Moves that a run scores."),
+    dimension: int = option(12, "The dimension d.", full=32),
+    measurements: list[int] = option((2, 4, 8, 12), "The counts M, at most d.", full=(2, 4, 8, 16, 32)),
 ) -> None:
     measurements, loss = sorted(set(measurements)), js.Quadratic.isotropic(dimension)
     if not 1 <= measurements[0] <= measurements[-1] <= dimension:
         raise ValueError(f"measurements must be from 1 to the dimension ({dimension}), but they are {measurements}.")
 
-    def fall(label: str, method: js.Method, steps: int = 1) -> np.ndarray:
-        options = {"runs": runs, "steps": steps, "record": {"loss": js.Trace(loss, at=[0, steps])}}
-        result = study.simulate(label, method, loss, lambda key: jax.random.normal(key, (dimension,)), **options)
-        return -result["loss"].diff("step").values[:, 0]
+    def fall(label: str, method: js.Method, period: int = 1) -> np.ndarray:
+        def start(key: jax.Array) -> jax.Array:
+            return jax.random.normal(key, (dimension,))
+
+        result = study.simulate(label, Held(method), loss, start, runs=runs, steps=moves * period, record=FALL)
+        return period * result["fall"].values
 
     oracle, (ax,) = fall("oracle", js.RayOracle()), study.axes(1)
     falls = {

@@ -24,7 +24,7 @@ def run(
 ) -> None:
     sigmas, budgets = _spsa.distinct("0 and sigma", [0.0, sigma]), steps // 4 ** np.arange(4)[::-1]
     limit = theory.analyze(_spsa.method(js.Uniform(), eps), objective, start)
-    laws = [theory.power_law(limit, _spsa.burn_in(steps), relaxations) for relaxations in np.geomspace(5, 320, 7)]
+    laws = [theory.power_law(limit, _spsa.burn_in(steps), relaxations) for relaxations in np.geomspace(10, 640, 7)]
     methods = {f"{name} 1SPSA": (_spsa.method(kind, eps, laws[0]), 1) for name, kind in _spsa.EXPLORATIONS.items()}
     methods["centred 1SPSA"] = _spsa.method(js.Uniform(), eps, laws[0], baseline=0.05), 1
     methods["2SPSA"] = _spsa.method(js.Uniform(), eps, laws[0], js.SPSA2), 2

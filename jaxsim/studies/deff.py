@@ -10,20 +10,10 @@ from jax import Array
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.methods.geometry import gradient_curvature
-from jaxsim.objectives.base import Oracle
 from jaxsim.studies._frame import Study, option
+from jaxsim.studies._held import FALL, Held
 
 RANK = 4
-
-
-class Held(js.Method):
-    """Makes another method's move, notes the fall in loss, and goes back."""
-
-    inner: js.Method
-
-    def advance(self, state: js.State, oracle: Oracle, key: Array, n: Array) -> tuple[js.State, js.Info]:
-        moved, info = self.inner.advance(state, oracle, key, n)
-        return state, info + js.Info({"fall": oracle.value(state.x) - oracle.value(moved.x)})
 
 
 def spectra(d: int) -> dict[str, np.ndarray]:
@@ -56,8 +46,7 @@ def run(
     dimensions: list[int] = option((2, 8, 32, 128, 512), "The dimensions d.", full=(2, 4, 8, 16, 64, 256, 1_024, 4_096)),
 ) -> None:
     def falls(label: str, method: js.Method, d: int, sweep: dict) -> np.ndarray:
-        record = {"fall": js.Mean(lambda step: step.diagnostics["fall"], whole_step=True)}
-        options = {"runs": runs, "steps": steps, "sweep": sweep, "record": record}
+        options = {"runs": runs, "steps": steps, "sweep": sweep, "record": FALL}
         return study.simulate(label, Held(method), js.Quadratic.isotropic(d), np.ones(d), **options)["fall"].values
 
     progress, parabola, plateau, along = study.axes(4)

@@ -17,7 +17,7 @@ from jaxsim.studies._frame import Study, option
 
 
 def rastrigin(theta: Array, centre: float) -> Array:
-    return jnp.sum((theta - centre) ** 2 + 3 * (1 - jnp.cos(2 * jnp.pi * (theta - centre))))
+    return jnp.sum((theta - centre) ** 2 + 2 * (1 - jnp.cos(2 * jnp.pi * (theta - centre))))
 
 
 def run(
@@ -26,9 +26,9 @@ def run(
     start: list[float] = _spsa.start_option(None),
     runs: int = option(1_000, "Runs for each case.", full=10_000),
     steps: int = option(20_000, "Steps in a run.", full=100_000),
-    eps: list[float] = option((0.1, 0.2, 0.4), "The gains ε•."),
+    eps: list[float] = option((0.1, 0.2, 0.4, 0.8), "The gains ε•."),
     floor: float = option(0.0, "A lower bound on the objective, for the objective gain."),
-    scale: float = option(0.02, "The step size is scale·n^−0.6, capped at its value at step 100."),
+    scale: float = option(0.3, "The step size is scale·n^−0.6, capped at its value at step 100."),
 ) -> None:
     eps, problems = _spsa.distinct("eps", eps), {"your objective": (objective, start)}
     if objective is None:

@@ -26,7 +26,7 @@ def run(
     sigma, after = _spsa.distinct("sigma", [*{0.0, *sigma}]), _spsa.burn_in(steps)
     if len(sigma) < 2:
         raise ValueError("sigma needs a level above zero.")
-    noisy, ends, (ax,) = js.Noisy(objective, 1.0), np.array([steps // 8, steps]), study.axes(1)
+    noisy, ends, (ax,) = js.Noisy(objective, 1.0), np.array([after, steps]), study.axes(1)
     record = {"gradient": js.Mean(jax.grad(objective), after=after), "iterate": js.Trace(at=ends)}
     samples, exact = {}, {}
     for name, exploration in _spsa.EXPLORATIONS.items():

@@ -27,7 +27,8 @@ TOLERANCE = 0.2
 _PILOT_RUNS, _PILOT_STEPS, _PILOT_SEED = 128, 10_000, 2**62
 _POWER = 0.6
 _CAUSES = {
-    "transient": "the steps are too small to forget the start and to average over many relaxation times",
+    "window": "the steps are too small for the kept ones to span many relaxation times",
+    "start": "the steps are too small to forget the start",
     "jitter": "each step moves the iterate by α·Γ(θ*)/ε, which is not small beside the gain ε",
     "spread": "the iterate wanders so far from θ* that the objective is no longer as it is there",
 }
@@ -50,8 +51,12 @@ class Outlook:
 
     @property
     def distortion(self) -> float:
-        """Like log `excess`, but effects of opposite sign do not cancel."""
-        total = float(np.abs(np.log(list(self.factors.values()))).sum())
+        """Like log `excess`, but effects of opposite sign do not cancel. Only a mild shortage of relaxation times
+        may be made up for by what is left of the start, as it is in any run with falling steps."""
+        logs = {cause: np.log(factor) for cause, factor in self.factors.items()}
+        if self.factors["window"] > 1 - TOLERANCE:
+            logs["start"] += logs.pop("window")
+        total = float(np.abs(list(logs.values())).sum())
         return np.inf if self.overflow.value > 0 or np.isnan(total) else total
 
     @property
@@ -106,7 +111,7 @@ def advise(
         analysis.require_stable()
         model = _Model(field, analysis, steps, after)
         given = model.outlooks(method, objective, theta0, [method.step_size])[0]
-        candidates = [power_law(analysis, after, relaxations) for relaxations in np.geomspace(2, 1_000, 20)]
+        candidates = [power_law(analysis, after, relaxations) for relaxations in np.geomspace(4, 600, 28)]
         best = min(model.outlooks(method, objective, theta0, candidates), key=lambda o: (o.distortion, o.overflow.value))
     return Advice(analysis, given, best)
 
@@ -155,7 +160,10 @@ class _Model:
         typical = alphas[np.searchsorted(self.edges, (self.after + self.steps) / 2) - 1]
         # Zig-zag's telescoping term shakes the iterate, which lengthens the probes. The power 3 is fitted.
         jitter = (1 + abs(typical * self.level) / (2 * self.analysis.gain)) ** 3 if self.field.law.telescopes else 1.0
-        return {"transient": self._transient(alphas, errors), "jitter": jitter, "spread": self._spread(typical)}
+        relaxations = self.rates * ((alphas * np.diff(self.edges)) @ (self.edges[1:] > self.after))
+        window = float((1 + np.expm1(-relaxations) / relaxations) @ self.variances / self.variances.sum())
+        start = self._transient(alphas, errors) / np.float64(window)
+        return {"window": window, "start": float(start), "jitter": float(jitter), "spread": self._spread(typical)}
 
     def _transient(self, alphas: np.ndarray, errors: np.ndarray) -> float:
         """The variance of the kept sum of Aθ̃ over its limit. Going backwards, `reach` is the weight in that sum
