@@ -10,7 +10,7 @@ from multiprocessing import get_context
 import numpy as np
 import suite
 
-SEEDS = 3
+SEEDS = 2
 
 
 def with_jaxsim(fun, x0, budget, seed):
@@ -88,14 +88,19 @@ def report(problems, gaps):
         for name, noises in (("", suite.NOISES), (", exact", suite.NOISES[:1]), (", noisy", suite.NOISES[1:])):
             row(group + name, [p.shape in shapes and p.noise in noises for p in problems])
     for shape, noisy in itertools.product(suite.SHAPES, (False, True)):
-        row(f"{shape}, {'noisy' if noisy else 'exact'}", [p.shape == shape and (p.noise > 0) == noisy for p in problems])
+        row(
+            f"{shape}, {'noisy' if noisy else 'exact'}", [p.shape == shape and (p.noise > 0) == noisy for p in problems]
+        )
     for d in suite.DIMENSIONS:
         row(f"d = {d}, noisy", [p.d == d and p.noise > 0 for p in problems])
     means = gaps.mean(2)
     worst = problems[means[:, 0].argmax()]
     print(f"\nLeast progress: {10 ** means[:, 0].max():.2f} of the gap left on {worst[:3]}.")
     print(f"Runs with no progress: {(gaps[:, 0] == 0).sum()} of {gaps[:, 0].size}.")
-    print(f"Of {len(problems)} problems, a peer is over 2× better on:", *zip(SOLVERS, (means + 0.3 < means[:, :1]).sum(0).tolist(), strict=True))
+    print(
+        f"Of {len(problems)} problems, a peer is over 2× better on:",
+        *zip(SOLVERS, (means + 0.3 < means[:, :1]).sum(0).tolist(), strict=True),
+    )
 
 
 def overhead(budget=20_000):
@@ -106,7 +111,9 @@ def overhead(budget=20_000):
                 calls, start = itertools.count(), time.perf_counter()
                 solver(lambda x, calls=calls: x @ x + 1e-3 * (next(calls) * 7919 % 101), np.ones(d), budget, 0)
                 seconds[name] = (time.perf_counter() - start) / next(calls)
-        print(f"µs an evaluation, d = {d}:", *(f"{name} {1e6 * value:.1f}" for name, value in seconds.items()), sep="  ")
+        print(
+            f"µs an evaluation, d = {d}:", *(f"{name} {1e6 * value:.1f}" for name, value in seconds.items()), sep="  "
+        )
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ from timing import cold_and_warm, print_machine, print_row, seconds, wavy
 
 import jaxsim as js
 
-SIZES = [(1, 1), (1, 100), (1, 100_000), (3, 1), (3, 100), (3, 100_000), (50, 1), (50, 100), (50, 100_000), (5_000, 1), (5_000, 100)]
-SECONDS = 0.5
+SIZES = [(1, 1), (3, 100_000), (50, 100), (5_000, 1), (5_000, 100)]
+SECONDS = 0.3
 SPSA = js.SPSA1(1e-9, js.DistanceGain(0.1), js.ZigZag(js.Uniform()))
 
 
@@ -56,26 +56,29 @@ METHODS = {
 RECORDS = {
     "Mean": lambda steps: js.Mean(jax.grad(square)),
     "FirstHit": lambda steps: js.FirstHit(square, below=0.1),
-    "Trace": lambda steps: js.Trace(square, at=np.arange(steps)),
+    "Trace": lambda steps: js.Trace(square, at=np.arange(min(steps, 10**6))),
 }
 
 
 def plain(method, objective, start, runs, record):
-    def one_run(key, steps):
+    def one_run(key, start, steps):
         def step(carry, n):
             state = method.step(carry[0], objective, jax.random.fold_in(key, n), n)[0]
             value = None if record is None else record.fn(state.theta)
             return (state, record.update(carry[1], value, n) if is_total else None), None if is_total else value
 
         is_total, state = isinstance(record, js.Record), method.init(start, objective, key)[0]
-        (state, total), path = jax.lax.scan(step, (state, record.init(record.fn(start)) if is_total else None), jnp.arange(1, steps + 1))
+        (state, total), path = jax.lax.scan(
+            step, (state, record.init(record.fn(start)) if is_total else None), jnp.arange(1, steps + 1)
+        )
         return state.x, total, path
 
-    program = jax.jit(jax.vmap(one_run, (0, None)), static_argnums=1)
+    program = jax.jit(jax.vmap(one_run, (0, 0, None)), static_argnums=2)
+    starts = jax.tree.map(lambda leaf: np.stack([leaf] * runs), start)
 
     def job(steps):
         with jax.enable_x64(True):
-            return program(jax.random.split(jax.random.key(0), runs), steps)
+            return program(jax.random.split(jax.random.key(0), runs), starts, steps)
 
     return job
 
@@ -85,7 +88,9 @@ def rate(job, steps):
     cold, warm = cold_and_warm(lambda: job(steps), 1)
     if warm < SECONDS / 2:
         longer = int(steps * min(SECONDS / warm, 200))
-        return longer / cold_and_warm(lambda: job(longer), 1)[1] if job.__name__ == "job" else rate(job, longer)[0], cold - warm
+        return longer / cold_and_warm(lambda: job(longer), 1)[1] if job.__name__ == "job" else rate(job, longer)[
+            0
+        ], cold - warm
     return steps / warm, cold - warm
 
 
@@ -97,7 +102,10 @@ def cell(method, problem, record, d, runs):
         return js.simulate(method, objective, start, runs=runs, steps=steps, record=records, progress=False)
 
     first = int(np.clip(3e6 / (d * runs + 30), 6, None))
-    (fast, compiling), slow = rate(ours, first), rate(plain(method, objective, start, runs, record and record(1)), first)[0]
+    (fast, compiling), slow = (
+        rate(ours, first),
+        rate(plain(method, objective, start, runs, record and record(1)), first)[0],
+    )
     return f"{fast / slow:.1f} ({compiling:.1f})"
 
 

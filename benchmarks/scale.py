@@ -52,6 +52,13 @@ if __name__ == "__main__":
     times = {}
     for case in CASES:
         times[case], peak = alone(*case)
-        print_row(*(f"{size:,}" for size in case), f"{times[case]:.1f}", f"{1e9 * times[case] / np.prod(case):.1f}", f"{peak:.0f}")
+        print_row(
+            *(f"{size:,}" for size in case),
+            f"{times[case]:.1f}",
+            f"{1e9 * times[case] / np.prod(case):.1f}",
+            f"{peak:.0f}",
+        )
     with tempfile.TemporaryDirectory() as folder:
-        print(f"\nA checkpoint adds {alone(*CASES[1], Path(folder, 'job'))[0] / times[CASES[1]] - 1:.1%} to the second row.")
+        print(
+            f"\nA checkpoint adds {alone(*CASES[1], Path(folder, 'job'))[0] / times[CASES[1]] - 1:.1%} to the second row."
+        )

@@ -21,13 +21,17 @@ H100_FLOPS = 34e12
 def scalar(runs, steps, dtype, **options):
     method = js.SPSA1(js.PowerLaw(1, 0.6, cap=0.01), js.DistanceGain(0.05), ZIGZAG)
     record = {"gradient": js.Mean(jax.grad(wavy))}
-    return lambda: js.simulate(method, wavy, [1.0], runs=runs, steps=steps, record=record, dtype=dtype, progress=False, **options)
+    return lambda: js.simulate(
+        method, wavy, [1.0], runs=runs, steps=steps, record=record, dtype=dtype, progress=False, **options
+    )
 
 
 def on_quadratic(method):
     def make(runs, steps, d):
         h = peers.spectrum(d)
-        return lambda: js.simulate(method, lambda x: jnp.sum(h * x**2) / 2, np.ones(d), runs=runs, steps=steps, progress=False)
+        return lambda: js.simulate(
+            method, lambda x: jnp.sum(h * x**2) / 2, np.ones(d), runs=runs, steps=steps, progress=False
+        )
 
     return make
 
@@ -86,13 +90,20 @@ def gpu_targets():
     sweep = {"method.gain.eps": [0.01, 0.02, 0.03, 0.05, 0.07, 0.1]}
     ours = cold_and_warm(scalar(10_000, 10**6, "float64", sweep=sweep), 1)[1]
     plain = 100 * cold_and_warm(peers.scalar_jax(60_000, 10**4, "float64"), 1)[1]
-    print(f"\n10⁴ × 10⁶ × 6: {ours:.2f} s (target 3 s), {plain / ours:.1f}× plain JAX scaled from 10⁴ steps (target 10×).")
+    print(
+        f"\n10⁴ × 10⁶ × 6: {ours:.2f} s (target 3 s), {plain / ours:.1f}× plain JAX scaled from 10⁴ steps (target 10×)."
+    )
     print(f"Its arithmetic floor on an H100 is {6e10 * FLOPS_A_STEP / H100_FLOPS:.2f} s.")
     for d in (16, 256, 4_096):
-        steps, sweep = 2_000_000 // d, {"objective.spectrum": [js.Quadratic.power_law(d, p).spectrum for p in (0, 0.5, 1, 2)]}
+        steps, sweep = (
+            2_000_000 // d,
+            {"objective.spectrum": [js.Quadratic.power_law(d, p).spectrum for p in (0, 0.5, 1, 2)]},
+        )
 
         def job(d=d, steps=steps, sweep=sweep):
-            return js.simulate(js.AlphaRay(1.0), js.Quadratic.isotropic(d), np.ones(d), runs=1_024, steps=steps, sweep=sweep)
+            return js.simulate(
+                js.AlphaRay(1.0), js.Quadratic.isotropic(d), np.ones(d), runs=1_024, steps=steps, sweep=sweep
+            )
 
         ratio = cold_and_warm(peers.ray_jax(4_096, steps, d), 1)[1] / cold_and_warm(job, 1)[1]
         print(f"d_eff sweep, d = {d:,}: {ratio:.1f}× plain JAX (target 3×).")

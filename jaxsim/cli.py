@@ -140,7 +140,9 @@ def _app(chosen: str | None) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
     @app.callback()
-    def root(version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show it.")] = False) -> None:
+    def root(
+        version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show it.")] = False,
+    ) -> None:
         """Test claims about gradient-free optimizers by simulation. Each command prints a table with verdicts."""
 
     common = [_parameter(name, *spec) for name, spec in _COMMON.items()]

@@ -75,7 +75,9 @@ def _band(ax: Axes, x: np.ndarray, values: np.ndarray, label: str, samples: int 
     """The median, and the 10% to 90% and 25% to 75% ranges. A diverged run ranks above all others, so a line ends
     where too many have diverged for it to exist."""
     color, line, _ = _next_style(ax)
-    quantiles = np.quantile(np.where(np.isnan(values), np.inf, values), [0.1, 0.25, 0.5, 0.75, 0.9], 0, method="nearest")
+    quantiles = np.quantile(
+        np.where(np.isnan(values), np.inf, values), [0.1, 0.25, 0.5, 0.75, 0.9], 0, method="nearest"
+    )
     quantiles[np.isinf(quantiles)] = np.nan
     for inner in range(2):
         ax.fill_between(x, quantiles[inner], quantiles[-1 - inner], color=color, alpha=0.15, linewidth=0)
@@ -174,7 +176,13 @@ def scaling(
 
 
 def histogram(
-    result: xr.Dataset, name: str, *, mean: ArrayLike, variance: ArrayLike, label: str | None = None, ax: Axes | None = None
+    result: xr.Dataset,
+    name: str,
+    *,
+    mean: ArrayLike,
+    variance: ArrayLike,
+    label: str | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """A number's density across runs, against the predicted normal. Diverged runs leave their share of area empty."""
     ax, centre, spread = _axes(ax), np.asarray(mean).item(), np.sqrt(np.asarray(variance).item())

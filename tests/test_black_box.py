@@ -28,7 +28,9 @@ def logged(fun):
     return wrapper
 
 
-@given(st.sampled_from([1e-9, 1e-3, 1e3, 1e9]), st.floats(-1e3, 1e3), st.sampled_from([1e-3, 1, 1e4]), st.integers(0, 99))
+@given(
+    st.sampled_from([1e-9, 1e-3, 1e3, 1e9]), st.floats(-1e3, 1e3), st.sampled_from([1e-3, 1, 1e4]), st.integers(0, 99)
+)
 def test_the_default_ignores_scale_offset_and_distance(scale, offset, distance, seed):
     result = js.minimize(lambda x: scale * (bowl(x / distance) + offset), np.zeros(3), budget=600, seed=seed)
     assert result.success
@@ -81,7 +83,9 @@ def test_it_is_a_method_for_scipy_with_args_and_callbacks():
 
     def solve(callback, **more):
         options = {"budget": 300}
-        return scipy.optimize.minimize(lambda x, k: k * bowl(x), x0, 2, js.minimize, callback=callback, options=options, **more)
+        return scipy.optimize.minimize(
+            lambda x, k: k * bowl(x), x0, 2, js.minimize, callback=callback, options=options, **more
+        )
 
     result = solve(seen.append)
     assert result.fun < 1e-8 and not x0.any()

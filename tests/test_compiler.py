@@ -18,7 +18,9 @@ FUNCTIONS = {
     "einsum": lambda x: jnp.einsum("bij,bj->ib", jnp.outer(x, x).reshape(2, 6, 3), x.reshape(2, 3)),
     "reductions": lambda x: jnp.stack([jnp.outer(DATA @ x, x).max(), x.prod(), jnp.outer(DATA @ x, DATA @ x).sum()]),
     "softmax": lambda x: jax.nn.log_softmax(DATA * x[None]).mean(0) + jax.nn.relu(x) + jax.nn.softplus(x),
-    "views": lambda x: jnp.concatenate([x[::2], x[::-1], jnp.roll(x, 1), jnp.pad(x, 1), *jnp.split(x, 2), jnp.tile(x, 2)]),
+    "views": lambda x: jnp.concatenate(
+        [x[::2], x[::-1], jnp.roll(x, 1), jnp.pad(x, 1), *jnp.split(x, 2), jnp.tile(x, 2)]
+    ),
     "indexing": lambda x: x.at[1].set(x[jnp.argmax(x)]) + jnp.sort(x) + jnp.cumsum(x) + x[np.array([0, 0, 1, 5, 2, 2])],
     "control": lambda x: lax.cond(x[0] > 0, jnp.sin, jnp.cos, x) + lax.fori_loop(0, 3, lambda i, y: jnp.sin(y) + i, x),
     "linalg": lambda x: jnp.linalg.solve(jnp.outer(x, x) + jnp.eye(6), x) + jnp.abs(jnp.fft.fft(x)),
@@ -33,7 +35,9 @@ class Still(js.Method):
 
 def in_the_loop(fn, points, **options):
     record = {"value": js.Mean(fn)}
-    return js.simulate(Still(), square, js.PerRun(points), runs=len(points), steps=2, record=record, **options)["value"].values
+    return js.simulate(Still(), square, js.PerRun(points), runs=len(points), steps=2, record=record, **options)[
+        "value"
+    ].values
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -113,3 +117,10 @@ def test_the_program_cache_is_bounded(monkeypatch):
     for scale in (0.11, 0.12):
         js.simulate(HALVING, lambda x, scale=scale: scale * x, 1.0, runs=1, steps=1)
     assert len(cache._programs) == 2
+
+
+@pytest.mark.parametrize("runs", [1, 300])
+def test_logs_keep_their_accuracy_in_the_loop(runs):
+    x = np.geomspace(1e-30, 1e30, runs)[:, None]
+    values = in_the_loop(lambda x: jnp.concatenate([jnp.log1p(x), jnp.log(x)]), x)
+    np.testing.assert_allclose(values, np.hstack([np.log1p(x), np.log(x)]), rtol=1e-15)

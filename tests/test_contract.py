@@ -30,14 +30,19 @@ def loss(theta):
 
 
 def test_every_public_method_is_listed():
-    public = {name for name in js.__all__ if isinstance(kind := getattr(js, name), type) and issubclass(kind, js.Method)}
+    public = {
+        name for name in js.__all__ if isinstance(kind := getattr(js, name), type) and issubclass(kind, js.Method)
+    }
     assert public - set(METHODS) == {"Method", "MeasuringMethod", "CausalRay"}
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_simulate_a_users_scan_and_ask_tell_take_the_same_steps(name):
     method, early = METHODS[name], 25
-    record = {"path": js.Trace(at=early), "spent": js.Trace(lambda step: step.counts["evaluations"], early, whole_step=True)}
+    record = {
+        "path": js.Trace(at=early),
+        "spent": js.Trace(lambda step: step.counts["evaluations"], early, whole_step=True),
+    }
     result = js.simulate(method, loss, START, runs=64, steps=STEPS, seed=5, record=record)
     assert np.median((result["theta"] ** 2).sum("coord")) < 0.05
     assert (result["moves"] == STEPS).all()
@@ -47,7 +52,9 @@ def test_simulate_a_users_scan_and_ask_tell_take_the_same_steps(name):
             state, info = method.step(state, loss, streams.step_key(word, n), n)
             return state, info.finite
 
-        state, finite = jax.lax.scan(step, method.init(START, loss, streams.step_key(word, 0))[0], jnp.arange(1, early + 1))
+        state, finite = jax.lax.scan(
+            step, method.init(START, loss, streams.step_key(word, 0))[0], jnp.arange(1, early + 1)
+        )
         return state.x, finite
 
     with jax.enable_x64(True):

@@ -13,7 +13,9 @@ def result():
     record = {"loss": js.Trace(square, at=range(0, 201, 10)), "final": js.Mean(square, after=100)}
     sweep = {"method.step_size": [0.001, 0.12], "method.gain": [0.1, 0.5]}
     with pytest.warns(js.RunWarning):
-        return js.simulate(js.SPSA1(0.1, 0.1, js.Uniform()), jnp.square, 1.0, runs=101, steps=200, sweep=sweep, record=record)
+        return js.simulate(
+            js.SPSA1(0.1, 0.1, js.Uniform()), jnp.square, 1.0, runs=101, steps=200, sweep=sweep, record=record
+        )
 
 
 @pytest.fixture

@@ -61,7 +61,9 @@ def test_d_eff_by_differentiation(x64):
 
 
 @pytest.mark.parametrize("method", [js.RayOracle(), js.AlphaRay(), js.GradientDescent(), js.PosteriorRay(1, delta=0.5)])
-@pytest.mark.parametrize("objective", [lambda x: -square(x), lambda x: 0 * x.sum() + jnp.abs(x[0] + 9) - square(x) * 1e-3])
+@pytest.mark.parametrize(
+    "objective", [lambda x: -square(x), lambda x: 0 * x.sum() + jnp.abs(x[0] + 9) - square(x) * 1e-3]
+)
 def test_without_curvature_a_run_stays_put_and_says_so(method, objective):
     with pytest.warns(js.RunWarning, match="curvature"):
         result = js.simulate(method, objective, [1, 2], runs=1, steps=20)
@@ -131,7 +133,9 @@ def test_counts(method, counts):
 
 @pytest.mark.parametrize("method", [js.OperationalRay(), js.SteeredRay()])
 def test_defaults_work_across_scales(method):
-    loss = js.Objective(lambda x, size, at: size * (5 + jnp.sum(np.geomspace(1, 10, 8) * (x / at - 1) ** 2)), size=1.0, at=1.0)
+    loss = js.Objective(
+        lambda x, size, at: size * (5 + jnp.sum(np.geomspace(1, 10, 8) * (x / at - 1) ** 2)), size=1.0, at=1.0
+    )
     sweep = {"objective.size": [1e-6, 1, 1e6], "objective.at": [0.01, 1, 100]}
     result = js.simulate(method, loss, np.zeros(8), runs=4, steps=3_000, sweep=sweep)
     assert abs(result["theta"] / result["objective.at"] - 1).max() < 0.02
@@ -142,7 +146,9 @@ def test_the_ridge_fit_survives_dependent_rows(dtype, x64):
     rows = (np.eye(6)[[0, 0, 0, 1]] + 1e-9 * np.random.default_rng(0).normal(size=(4, 6))).astype(dtype)
     slopes = Slopes.of(jnp.asarray(rows[:3]), jnp.array([1, 2, 3], dtype), 5).put(3, rows[3], dtype(7))
     np.testing.assert_allclose(slopes.fit(0.0)[:2], [2, 7], rtol=0.01)
-    np.testing.assert_allclose(slopes.fit(0.5), rows.T @ np.linalg.solve(rows @ rows.T + 0.5 * np.eye(4), [1, 2, 3, 7]), atol=1e-5)
+    np.testing.assert_allclose(
+        slopes.fit(0.5), rows.T @ np.linalg.solve(rows @ rows.T + 0.5 * np.eye(4), [1, 2, 3, 7]), atol=1e-5
+    )
 
 
 def test_gradient_descent_by_line_search_and_by_optax():

@@ -113,7 +113,12 @@ def test_divergence_is_flagged_announced_and_spoils_no_other_run():
     def loss(theta):
         return jnp.where(jnp.abs(theta - 2) < 0.5, jnp.nan, theta**2)
 
-    record = {"mean": js.Mean(), "path": js.Trace(at=range(6)), "early": js.FirstHit(below=5.0), "late": js.FirstHit(below=1.0)}
+    record = {
+        "mean": js.Mean(),
+        "path": js.Trace(at=range(6)),
+        "early": js.FirstHit(below=5.0),
+        "late": js.FirstHit(below=1.0),
+    }
     with pytest.warns(js.RunWarning, match="1 of 2 runs diverged, the first at step 3"):
         result = js.simulate(HALVING, loss, js.PerRun([8, 1]), runs=2, steps=5, record=record).squeeze()
     assert result["diverged"].values.tolist() == [True, False]
@@ -147,8 +152,13 @@ def test_every_call_announces_its_divergences():
 
 def test_float32_sums_and_counters_stay_right_past_their_precision():
     steps = 2**24 + 1_001
-    record = {"third": js.Mean(lambda theta: 1 / 3 + 0 * theta), "last": js.FirstHit(lambda step: -step.n, below=-(2**24), whole_step=True)}
-    result = js.simulate(js.SPSA1(1e-9, 1.0, js.Rademacher()), square, 0.0, runs=1, steps=steps, record=record, dtype="float32")
+    record = {
+        "third": js.Mean(lambda theta: 1 / 3 + 0 * theta),
+        "last": js.FirstHit(lambda step: -step.n, below=-(2**24), whole_step=True),
+    }
+    result = js.simulate(
+        js.SPSA1(1e-9, 1.0, js.Rademacher()), square, 0.0, runs=1, steps=steps, record=record, dtype="float32"
+    )
     assert result["theta"].dtype == np.float32
     assert (result["evaluations"], result["last"]) == (steps, 2**24 + 1)
     np.testing.assert_allclose(result["third"], np.float32(1 / 3), rtol=1e-8)

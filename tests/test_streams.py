@@ -111,3 +111,4 @@ def test_inline_log_is_accurate_everywhere(values):
     x = np.array([*values, 0, 1, -1, np.inf])
     with jax.enable_x64(True), np.errstate(all="ignore"):
         np.testing.assert_allclose(fastmath.log(jnp.asarray(x)), np.log(x), rtol=7e-16)
+        np.testing.assert_allclose(js.jit(fastmath.log1p)(x), np.log1p(x), rtol=7e-16)

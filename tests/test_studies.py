@@ -12,7 +12,13 @@ SMALL = {
     "compare": {"runs": 64, "steps": 20_000, "eps": 0.1},
     "cross-terms": {"objective": lambda x: (x**2).sum() + 3, "start": [0.0], "steps": 2_000},
     "deff": {"dimensions": [8]},
-    "escape": {"objective": lambda x: ((x**2 - 1) ** 2 + 0.5 * x).sum() + 1, "start": [1.0], "runs": 200, "scale": 0.002, "eps": [0.35]},
+    "escape": {
+        "objective": lambda x: ((x**2 - 1) ** 2 + 0.5 * x).sum() + 1,
+        "start": [1.0],
+        "runs": 200,
+        "scale": 0.002,
+        "eps": [0.35],
+    },
     "mnist": {"runs": 8, "steps": 1_000},
     "noise": {"runs": 2_048, "steps": 30_000, "sigma": [1.0], "eps": 0.2},
     "stability": {"runs": 1_000, "steps": 2_000},
@@ -54,7 +60,17 @@ def command(*args):
 
 def test_variance_on_a_users_objective_resumes_and_never_overwrites(tmp_path, capsys):
     (tmp_path / "mine.py").write_text("import jax.numpy as jnp\ndef loss(x):\n    return jnp.sum((x + 1) ** 2) + 1\n")
-    args = ["variance", "--objective", f"{tmp_path}/mine.py:loss", "--start", "-1, -1", "--eps", "0.1,0.2", "--steps", "2e4"]
+    args = [
+        "variance",
+        "--objective",
+        f"{tmp_path}/mine.py:loss",
+        "--start",
+        "-1, -1",
+        "--eps",
+        "0.1,0.2",
+        "--steps",
+        "2e4",
+    ]
     args += ["--runs", 1_024, "--out", tmp_path, "--checkpoint", tmp_path / "saved"]
     assert command(*args) == 0
     assert "N·Var is the exact Σ: HOLDS" in capsys.readouterr().out
@@ -63,7 +79,12 @@ def test_variance_on_a_users_objective_resumes_and_never_overwrites(tmp_path, ca
 
 
 def test_variance_says_when_and_why_a_schedule_is_not_asymptotic(tmp_path, capsys):
-    assert command("variance", "--eps", 0.05, "--scale", 1, "--cap", 0.5, "--steps", 20_000, "--runs", 256, "--out", tmp_path) == 0
+    assert (
+        command(
+            "variance", "--eps", 0.05, "--scale", 1, "--cap", 0.5, "--steps", 20_000, "--runs", 256, "--out", tmp_path
+        )
+        == 0
+    )
     text = " ".join(capsys.readouterr().out.split())
     assert "exact Σ: FAILS" in text and "Not yet asymptotic" in text and "not small beside the gain" in text
 

@@ -124,11 +124,15 @@ def test_a_decaying_gain_is_fixed_at_a_step():
 
 def measured_excess(method, limit, start, steps, runs):
     after = _spsa.burn_in(steps)
-    result = js.simulate(method, wavy, start, runs=runs, steps=steps, record={"g": js.Mean(jax.grad(wavy), after=after)})
+    result = js.simulate(
+        method, wavy, start, runs=runs, steps=steps, record={"g": js.Mean(jax.grad(wavy), after=after)}
+    )
     return stats.mean(_spsa.sigma_samples(result["g"], limit, steps - after) / limit.covariance.item(), level=0.999)
 
 
-@pytest.mark.parametrize(("exploration", "step_size", "cause"), [(ZIGZAG, 1.0, "moves the iterate"), (IID, 0.0005, "too small")])
+@pytest.mark.parametrize(
+    ("exploration", "step_size", "cause"), [(ZIGZAG, 1.0, "moves the iterate"), (IID, 0.0005, "too small")]
+)
 def test_advice_agrees_with_simulation(exploration, step_size, cause):
     method = _spsa.method(exploration, 0.1, js.PowerLaw(step_size, 0.6, cap=0.01))
     advice = theory.advise(method, wavy, 0.2, steps=50_000)

@@ -41,7 +41,9 @@ class Box:
 
     def inside(self, z: Array) -> Array:
         """The user's point, for one point of the method's or for rows of them."""
-        low, high, margin, scale = (np.broadcast_to(a, z.shape) for a in (self.low, self.high, self._margin, self.scale))
+        low, high, margin, scale = (
+            np.broadcast_to(a, z.shape) for a in (self.low, self.high, self._margin, self.scale)
+        )
         x = z * scale
         has_low, has_high = np.isfinite(low), np.isfinite(high)
         if not (has_low | has_high).any():
@@ -56,9 +58,13 @@ class Box:
     def outside(self, x: np.ndarray) -> np.ndarray:
         """The method's point for a start. On a bound the fold is flat, so such a start moves in by margin/1000."""
         margin = self._margin
-        from_low, from_high = (2 * np.sqrt(margin * np.maximum(gap, margin / 1e3)) - margin for gap in (x - self.low, self.high - x))
+        from_low, from_high = (
+            2 * np.sqrt(margin * np.maximum(gap, margin / 1e3)) - margin for gap in (x - self.low, self.high - x)
+        )
         with np.errstate(invalid="ignore"):
-            x = np.where(x < self.low + margin, self.low + from_low, np.where(x > self.high - margin, self.high - from_high, x))
+            x = np.where(
+                x < self.low + margin, self.low + from_low, np.where(x > self.high - margin, self.high - from_high, x)
+            )
         return x / self.scale
 
 
@@ -69,7 +75,9 @@ def _limits(bounds: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
         else:
             pairs = np.array((None, None) if bounds is None else bounds, object)
         low, high = np.broadcast_to(pairs, (size, 2)).T
-        low, high = (np.array([end if v is None else v for v in side], float) for side, end in ((low, -np.inf), (high, np.inf)))
+        low, high = (
+            np.array([end if v is None else v for v in side], float) for side, end in ((low, -np.inf), (high, np.inf))
+        )
     except (TypeError, ValueError):
         raise ValueError(f"bounds must be a scipy Bounds, or (low, high) for each of the {size} coordinates.") from None
     if not np.all(low <= high):

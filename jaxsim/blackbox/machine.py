@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -80,7 +79,9 @@ class Machine:
 
     def _state(self, buffer: Array) -> State:
         pieces = jnp.split(buffer[self.state], np.cumsum([leaf.size for leaf in self._arrays])[:-1])
-        arrays = [piece.astype(leaf.dtype).reshape(leaf.shape) for piece, leaf in zip(pieces, self._arrays, strict=True)]
+        arrays = [
+            piece.astype(leaf.dtype).reshape(leaf.shape) for piece, leaf in zip(pieces, self._arrays, strict=True)
+        ]
         return streams.from_plain_leaves(self._like, arrays)
 
     def read_state(self, buffer: np.ndarray) -> State:
@@ -99,7 +100,9 @@ class Machine:
             return jnp.pad(self.box.inside(points).ravel(), (0, self.size - self.points.start - points.size))
 
         is_due = exchange.when is None or exchange.when(n)
-        points = propose() if is_due is True else lax.cond(is_due, propose, lambda: jnp.zeros(self.size - self.points.start))
+        points = (
+            propose() if is_due is True else lax.cond(is_due, propose, lambda: jnp.zeros(self.size - self.points.start))
+        )
         is_finite = was_finite & jnp.isfinite(state.x).all() & jnp.isfinite(points).all()
         pieces = [n, buffer[WORD], is_due, is_finite, self.box.inside(state.x), *streams.plain_leaves(state), points]
         return jnp.concatenate([jnp.ravel(jnp.asarray(piece, float)) for piece in pieces])
@@ -112,6 +115,8 @@ class Machine:
             new, info = exchange.update(state, memo, buffer[self.values][: self.counts[turn]], n)
             return new, info.finite
 
-        state, is_finite = update() if exchange.when is None else lax.cond(exchange.when(n), update, lambda: (state, True))
+        state, is_finite = (
+            update() if exchange.when is None else lax.cond(exchange.when(n), update, lambda: (state, True))
+        )
         following = self.following(turn)
         return self._ask(following, state, buffer, n + (following == self.first_of_step), is_finite)

@@ -87,7 +87,9 @@ def _as_listener(callback: Callable[..., Any] | None) -> Callable[["_Run"], Any]
     if not wants_result:
         return lambda run: callback(run.optimizer.x)
     return lambda run: callback(
-        intermediate_result=OptimizeResult(x=run.optimizer.x, fun=run.values[-1], nfev=run.calls, nit=run.optimizer.steps)
+        intermediate_result=OptimizeResult(
+            x=run.optimizer.x, fun=run.values[-1], nfev=run.calls, nit=run.optimizer.steps
+        )
     )
 
 
@@ -152,7 +154,9 @@ class _Run:
         if self.final is None:
             self.final = self.measure_answer()
         if _largest(self.optimizer.x) > _RUNAWAY * (1 + _largest(self.iterates[0][1])):
-            return self.result(DIVERGED, "The iterate ran away. Is the objective bounded below, and the step size small?")
+            return self.result(
+                DIVERGED, "The iterate ran away. Is the objective bounded below, and the step size small?"
+            )
         if not math.isfinite(self.final):
             return self.result(FAILING, "The measurement at the answer was NaN or infinite.")
         finite = np.array([value for value in self.values if math.isfinite(value)])
@@ -167,7 +171,11 @@ class _Run:
         if status == DIVERGED:
             (value, x), message = self.best, f"{message} x is the best point measured."
         counts, iterates = zip(*self.iterates, strict=True)
-        history = {"fun": np.array(self.values), "nfev": np.array(counts), "x": jax.tree.map(lambda *xs: np.stack(xs), *iterates)}
+        history = {
+            "fun": np.array(self.values),
+            "nfev": np.array(counts),
+            "x": jax.tree.map(lambda *xs: np.stack(xs), *iterates),
+        }
         return OptimizeResult(
             x=x,
             fun=value,

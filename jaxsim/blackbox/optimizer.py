@@ -66,7 +66,10 @@ class Optimizer:
         box = Box.of(flat, bounds, scale, fit_scale=method is None or isinstance(method, AdaptiveSPSA))
         self._build(AdaptiveSPSA() if method is None else method, box, Layout.of(start))
         buffer = np.zeros(self._machine.size)
-        buffer[WORD], buffer[self._machine.answer] = divmod(int(streams.run_words(seed, np.zeros(1))[0]), 2**32), box.outside(flat)
+        buffer[WORD], buffer[self._machine.answer] = (
+            divmod(int(streams.run_words(seed, np.zeros(1))[0]), 2**32),
+            box.outside(flat),
+        )
         self._progress = _Progress()
         self._buffer = self._step_began = self._last_measured_step = self._machine.begin(buffer)
 
@@ -128,7 +131,9 @@ class Optimizer:
         """The next point to measure, as a new array or pytree."""
         progress, idle = self._progress, 0
         if progress.is_asked:
-            raise RuntimeError("ask() was called twice. tell() the value at optimizer.pending, or NaN if there is none.")
+            raise RuntimeError(
+                "ask() was called twice. tell() the value at optimizer.pending, or NaN if there is none."
+            )
         while not (progress.diverged or self._wants_values()):
             if (idle := idle + 1) > _MOST_IDLE_STEPS * len(self._machine.turns):
                 raise Finished(f"The method made {_MOST_IDLE_STEPS:,} moves without asking for a measurement.")
@@ -186,7 +191,9 @@ class Optimizer:
     def _record(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         header = {"kind": _KIND, "format_version": FORMAT_VERSION, "method": describe(self.method)}
         header |= {"progress": dataclasses.asdict(self._progress), "layout": spell_layout(self._machine.layout)}
-        return header, vars(self._machine.box) | {"buffers": np.stack([self._buffer, self._step_began, self._last_measured_step])}
+        return header, vars(self._machine.box) | {
+            "buffers": np.stack([self._buffer, self._step_began, self._last_measured_step])
+        }
 
     def _resume(self, header: dict[str, Any], arrays: dict[str, np.ndarray], method: Any, layout: Layout) -> None:
         self._build(method, Box(arrays["low"], arrays["high"], arrays["scale"]), layout)
@@ -205,7 +212,9 @@ class Optimizer:
         storage.write(Path(path).expanduser(), *self._record())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, method: MeasuringMethod | None = None, like: PyTree = None) -> "Optimizer":
+    def load(
+        cls, path: str | os.PathLike[str], *, method: MeasuringMethod | None = None, like: PyTree = None
+    ) -> "Optimizer":
         """Go on exactly as if unbroken. A file holds no code, so give the same `method` again, unless it was the
         default; and give x0 as `like` if it had node types of your own."""
         header, arrays = storage.read(Path(path).expanduser(), _KIND, FORMAT_VERSION)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxsim.compiler.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
 from jaxsim.compiler.fusion import is_cheap
+from jaxsim.compiler.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
 from jaxsim.compiler.rewrite import product_size
 
 _COSTLY = 25

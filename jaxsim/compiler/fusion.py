@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn
 
@@ -33,6 +34,15 @@ def _merges_last_axis(eqn: JaxprEqn) -> bool:
         return False
     before, after = ([size for size in shape_of(var) if size > 1][-1:] for var in (eqn.invars[0], eqn.outvars[0]))
     return before != after
+
+
+def _is_matvec(eqn: JaxprEqn) -> bool:
+    ranks = [len(shape_of(var)) for var in variables(eqn.invars)]
+    return (
+        eqn.primitive.name == "dot_general"
+        and ranks == [2, 1]
+        and eqn.params["dimension_numbers"] == (((1,), (0,)), ((), ()))
+    )
 
 
 def is_cheap(eqn: JaxprEqn) -> bool:
@@ -93,13 +103,18 @@ def stage(graph: Graph, fixed: Sequence[Any], *, barriers: bool) -> Callable[...
             known.update(zip(eqn.outvars, bind(eqn, read(known, eqn.invars)), strict=True))
         if not invariant or eqn.primitive.name in VIEWS:  # A view costs nothing inside, and memory outside.
             inside.append(eqn)
+    # XLA multiplies a row by a matrix several times faster than a matrix by a vector.
+    turned = {eqn: known[eqn.invars[0]].T for eqn in inside if barriers and _is_matvec(eqn) and eqn.invars[0] in known}
     stored = stored_values(inside, variables(graph.jaxpr.outvars)) if barriers else set()
 
     def rest(*args: Any) -> list[Any]:
         env = known | dict(zip(changing, args, strict=True))
         for eqn in inside:
             ins = read(env, eqn.invars)
-            outs = ins if eqn.primitive.name == "optimization_barrier" and not barriers else bind(eqn, ins)
+            if eqn in turned:
+                outs = [jnp.matmul(ins[1][None], turned[eqn])[0].astype(eqn.outvars[0].aval.dtype)]
+            else:
+                outs = ins if eqn.primitive.name == "optimization_barrier" and not barriers else bind(eqn, ins)
             for var, out in zip(eqn.outvars, outs, strict=True):
                 env[var] = lax.optimization_barrier(out) if var in stored else out
         return read(env, graph.jaxpr.outvars)

@@ -62,9 +62,14 @@ def is_elementwise(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in ELEMENTWISE
 
 
+def is_choice(eqn: JaxprEqn) -> bool:
+    """Whether this is a branch taken at run time, and not by platform."""
+    return eqn.primitive.name == "cond" and not eqn.params.get("branches_platforms")
+
+
 def is_optional(eqn: JaxprEqn) -> bool:
     """Whether this is a choice between some work and none."""
-    if eqn.primitive.name != "cond" or len(eqn.params["branches"]) != 2:
+    if not is_choice(eqn) or len(eqn.params["branches"]) != 2:
         return False
     return all(inner.primitive.name in (*VIEWS, "convert_element_type") for inner in eqn.params["branches"][0].eqns)
 
@@ -161,7 +166,9 @@ def digest(graph: Graph, *, consts: bool) -> str:
 
     words += map(name, graph.inputs)
     for eqn in graph.jaxpr.eqns:
-        params = {k: v for k, v in eqn.params.items() if eqn.primitive.name not in CALLS or k in ("jaxpr", "call_jaxpr")}
+        params = {
+            k: v for k, v in eqn.params.items() if eqn.primitive.name not in CALLS or k in ("jaxpr", "call_jaxpr")
+        }
         words += [eqn.primitive.name, *map(name, [*eqn.invars, *eqn.outvars])]
         words += [f"{key}={spell(params[key])}" for key in sorted(params)]
     words += map(name, graph.jaxpr.outvars)

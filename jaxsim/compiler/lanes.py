@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import Graph, bind, is_elementwise, is_optional, shape_of, size_of
+from jaxsim.compiler.fusion import stage
+from jaxsim.compiler.graph import Graph, bind, is_choice, is_elementwise, is_optional, shape_of, size_of
 from jaxsim.compiler.rewrite import REDUCTIONS, multiply_and_fold, product_size
 
 
@@ -38,11 +39,11 @@ class Batcher:
 
     width: int
     cpu: bool
+    barriers: bool
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         name, varies = eqn.primitive.name, any(isinstance(arg, Lanes) for arg in args)
-        is_choice = name == "cond" and not eqn.params.get("branches_platforms")
-        if is_choice and not isinstance(args[0], Lanes) and (varies or is_optional(eqn)):
+        if is_choice(eqn) and not isinstance(args[0], Lanes):
             return self._shared_branch(eqn, args, varies)
         if not varies:
             return bind(eqn, args)
@@ -95,7 +96,11 @@ class Batcher:
         graphs = [Graph.of(branch) for branch in eqn.params["branches"]]
 
         def take(graph: Graph, operands: list[Any]) -> list[Array]:
-            return [spread(out, self.width) if varies else out for out in graph(*operands, rule=self)]
+            def batched() -> list[Array]:
+                return [spread(out, self.width) if varies else out for out in graph(*operands, rule=self)]
+
+            whole = Graph.trace(batched)
+            return stage(Graph(whole.jaxpr, []), [], barriers=self.barriers)(*whole.consts)
 
         def mark(arrays: Sequence[Array]) -> list[Any]:
             return [Lanes(array) if varies else array for array in arrays]

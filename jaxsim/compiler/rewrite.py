@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import bind, shape_of, size_of
+from jaxsim.compiler.graph import Graph, bind, is_choice, shape_of, size_of
 from jaxsim.parts import fastmath
 from jaxsim.parts.streams import Stream
 
@@ -91,7 +91,7 @@ class Rewriter:
         self._sources: dict[int, tuple[Any, list[Any]]] = {}
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
-        outs = self._random(eqn, args)
+        outs = self._branches(eqn, args) if is_choice(eqn) else self._random(eqn, args)
         if outs is None:
             args = [arg.key() if isinstance(arg, Stream) else arg for arg in args]
             outs = self._pieces(eqn, args)
@@ -121,6 +121,13 @@ class Rewriter:
     def _all(self, flags: list[Array]) -> Any:
         whole = [fold(flag, range(flag.ndim), lax.bitwise_and) if self.cpu else flag.all() for flag in flags]
         return functools.reduce(jnp.logical_and, whole, True)
+
+    def _branches(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        def take(branch: Any) -> list[Any]:
+            outs = Graph.of(branch)(*args[1:], rule=Rewriter(cpu=self.cpu, inline_trig=False))
+            return [out.key() if isinstance(out, Stream) else out for out in outs]
+
+        return lax.switch(args[0], [functools.partial(take, branch) for branch in eqn.params["branches"]])
 
     def _random(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any] | None:
         name, params = eqn.primitive.name, eqn.params
@@ -168,6 +175,6 @@ class Rewriter:
             return [getattr(fastmath, name)(x)]
         if name == "convert_element_type" and dtype == np.float32 and eqn.params["new_dtype"] == np.float64:
             return bind(eqn, [lax.optimization_barrier(args[0])])  # The widest type in a kernel sets its vector length.
-        if name == "log" and dtype == np.float64:
-            return [fastmath.log(jnp.asarray(args[0], dtype))]
+        if name in ("log", "log1p") and dtype == np.float64:
+            return [getattr(fastmath, name)(jnp.asarray(args[0], dtype))]
         return None

@@ -40,16 +40,16 @@ class Target:
         Call this outside a loop and its result inside: what depends on `fixed` alone is computed once.
         Arguments are shared by the lanes unless marked by `lanes`. Results have a lane axis.
         """
-        values = [*fixed, *like]
+        values, barriers = [*fixed, *like], self.cpu and not self.one_kernel
         one_run = Graph.trace(fn, *map(_one_lane, values))
 
         def all_lanes(*arrays: Array) -> list[Array]:
             args = [Lanes(a) if isinstance(v, Lanes) else a for a, v in zip(arrays, values, strict=True)]
-            outs = one_run(*args, rule=Batcher(self.width, self.cpu))
+            outs = one_run(*args, rule=Batcher(self.width, self.cpu, barriers))
             return [spread(out, self.width) for out in outs] if self.width > 1 else outs
 
         graph = Graph.trace(all_lanes, *map(_array, values))
-        rest = stage(graph, list(map(_array, fixed)), barriers=self.cpu and not self.one_kernel)
+        rest = stage(graph, list(map(_array, fixed)), barriers=barriers)
         return lambda *changing: rest(*map(_array, changing))
 
     def repeat(self, step: Callable[[Any, Array], Any], carry: Any, done: Array, stop: Array) -> Any:

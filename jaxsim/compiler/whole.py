@@ -59,4 +59,6 @@ def _to_words(array: Array) -> Array:
 
 
 def _from_words(words: Array, dtype: Any) -> Array:
-    return words > 0 if dtype == np.bool_ else lax.bitcast_convert_type(words.astype(f"uint{8 * dtype.itemsize}"), dtype)
+    return (
+        words > 0 if dtype == np.bool_ else lax.bitcast_convert_type(words.astype(f"uint{8 * dtype.itemsize}"), dtype)
+    )

@@ -68,7 +68,9 @@ class Batch:
 
     def restore(self, snapshot: Snapshot) -> None:
         self.done = snapshot.done
-        self.carries = [[np.moveaxis(a[self.tiling.padded(tile)], 0, -1) for a in snapshot.carry] for tile in self.tiles]
+        self.carries = [
+            [np.moveaxis(a[self.tiling.padded(tile)], 0, -1) for a in snapshot.carry] for tile in self.tiles
+        ]
         self.lane_steps = [max(self.done, 0) * len(tile) for tile in self.tiles]
         for name, saved in snapshot.traces.items():
             self.traces[name][:, : saved.shape[1]] = saved[hosts.lanes_of(self.tiles)]

@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsim.compiler.graph import array_digest, digest
 from jaxsim import storage
+from jaxsim.compiler.graph import array_digest, digest
 from jaxsim.engine import hosts
 from jaxsim.engine.batch import Batch, Snapshot
 from jaxsim.engine.results import provenance
 from jaxsim.engine.setup import leaf_paths
-from jaxsim.storage import CheckpointError
 from jaxsim.parts.base import describe, parts_of
+from jaxsim.storage import CheckpointError
 
 FORMAT_VERSION = 1
 _KIND = "jaxsim checkpoint"

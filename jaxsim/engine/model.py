@@ -103,7 +103,9 @@ class Model:
 
         first = self._as_user(jax.eval_shape, first_info)
         counts = {name: jnp.asarray(info.counts.get(name, 0)).astype(np.int64) for name in first.counts | info.counts}
-        blank = jax.tree.map(lambda a: jnp.full(a.shape, np.nan if a.dtype.kind == "f" else 0, a.dtype), first.diagnostics)
+        blank = jax.tree.map(
+            lambda a: jnp.full(a.shape, np.nan if a.dtype.kind == "f" else 0, a.dtype), first.diagnostics
+        )
         kept = blank if any(trace.whole_step for trace in self.traces.values()) else {}
         carry = Carry(jnp.where(info.finite, NEVER, 0).astype(np.int32), state, kept, counts, {})
         step = self._seen(setup, carry._replace(diagnostics=blank), 0)

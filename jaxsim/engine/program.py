@@ -83,7 +83,9 @@ class Program:
         outs = (carry, samples) if rest else carry
         return jax.shard_map(fn, mesh=self.tiling.mesh, in_specs=ins, out_specs=outs, check_vma=False)
 
-    def _batch(self, index: int, inputs: Inputs, carry: list[Array], finish: Any = None, *, inline_trig: bool = False) -> Any:
+    def _batch(
+        self, index: int, inputs: Inputs, carry: list[Array], finish: Any = None, *, inline_trig: bool = False
+    ) -> Any:
         """Graph number `index` as a function of (carry, n) for the whole tile."""
         graph: Graph = self.graphs[index]
         (consts, shared), (own, words) = inputs.shared, jax.tree.map(self.target.lanes, inputs.lanes)
@@ -110,7 +112,9 @@ class Program:
         verdict = jnp.where(rewriter.in_range(), verdict, OUT_OF_RANGE)
         diverged_at = jnp.where(old.diverged_at == NEVER, verdict, old.diverged_at)
         kept = {name: total for name, total in new.totals.items() if self.model.records[name].outlives_divergence}
-        kept = jax.tree.map(lambda a, b: jnp.where(diverged_at > n, b, a), {name: old.totals[name] for name in kept}, kept)
+        kept = jax.tree.map(
+            lambda a, b: jnp.where(diverged_at > n, b, a), {name: old.totals[name] for name in kept}, kept
+        )
         counts = jax.tree.map(lambda a, b: a if a is b else jnp.where(diverged_at >= n, b, a), old.counts, new.counts)
         return jax.tree.leaves(new._replace(diverged_at=diverged_at, totals=new.totals | kept, counts=counts))
 

@@ -121,5 +121,7 @@ def unravel(result: xr.Dataset, name: str = "theta", *, like: PyTree = None) -> 
     """
     layout = read_layout(result.attrs["layout"], like)
     if result[name].sizes.get("coord") != layout.size:
-        raise ValueError(f"{name!r} must have a `coord` axis of {layout.size}, but its axes are {dict(result[name].sizes)}.")
+        raise ValueError(
+            f"{name!r} must have a `coord` axis of {layout.size}, but its axes are {dict(result[name].sizes)}."
+        )
     return layout.unravel(result[name].transpose(..., "coord").values)

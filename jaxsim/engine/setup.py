@@ -192,7 +192,9 @@ def _swept_leaves(setup: Setup, path: str, values: list[Any]) -> dict[int, np.nd
     paths, leaves = leaf_paths(setup), jax.tree.leaves(setup)
     indices = _find(paths, path)
     is_start = path.startswith("theta0")
-    points = [jax.tree.leaves(checked_start(v, f"A value of {path}") if is_start else lists_as_arrays(v)) for v in values]
+    points = [
+        jax.tree.leaves(checked_start(v, f"A value of {path}") if is_start else lists_as_arrays(v)) for v in values
+    ]
     columns = {}
     for position, index in enumerate(indices):
         if any(len(point) != len(indices) or not is_number(point[position]) for point in points):

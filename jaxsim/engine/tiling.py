@@ -12,6 +12,7 @@ import psutil
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxsim.compiler.cost import Cost, estimate
+from jaxsim.compiler.graph import all_equations, is_choice
 from jaxsim.compiler.target import Target
 from jaxsim.compiler.whole import fits_one_kernel
 from jaxsim.engine.model import Model
@@ -98,7 +99,9 @@ def plan(model: Model, devices: Sequence[Any]) -> Tiling:
     target = _cpu_target(model, cost, min(lanes, limit)) if cpu else Target(lanes, False, _GPU_UNROLL)
     turns = math.ceil(lanes / target.width)
     size = (lanes if turns > 1 else target.width) * len(devices)
-    tiles = [range(g * group + i, g * group + min(i + size, group)) for g in range(groups) for i in range(0, group, size)]
+    tiles = [
+        range(g * group + i, g * group + min(i + size, group)) for g in range(groups) for i in range(0, group, size)
+    ]
     steps = (_CPU_STRETCH_WORK if cpu else _GPU_STRETCH_WORK) / turns / (cost.work * target.width + _STEP_OVERHEAD)
     stretch = 2 ** int(np.clip(math.log2(steps), 0, 16))
     stops = np.clip((_CPU_BUFFER_BYTES if cpu else _GPU_BUFFER_BYTES) // max(sample_bytes * lanes, 1), 1, 1024)
@@ -115,11 +118,19 @@ def _cache_width(cost: Cost, itemsize: int) -> int:
 
 
 def _cpu_target(model: Model, cost: Cost, width: int) -> Target:
-    if width < _MIN_WIDTH and cost.widest * width >= 8 * _MIN_WIDTH and cost.widest >= _MIN_WIDTH and cost.products < cost.work / 2:
+    if (
+        width < _MIN_WIDTH
+        and cost.widest * width >= 8 * _MIN_WIDTH
+        and cost.widest >= _MIN_WIDTH
+        and cost.products < cost.work / 2
+    ):
         width = 1  # Too few lanes to fill vectors, while one run's own arrays do.
     elif width > _VECTOR:
         width += -width % _VECTOR
-    return Target(width, True, one_kernel=width * cost.widest <= _ONE_KERNEL_SIZE and fits_one_kernel(model.step))
+    is_small = width * cost.widest <= _ONE_KERNEL_SIZE or (
+        width == 1 and any(map(is_choice, all_equations(model.step.jaxpr)))
+    )
+    return Target(width, True, one_kernel=is_small and fits_one_kernel(model.step))
 
 
 def _bytes(tree: Any) -> int:

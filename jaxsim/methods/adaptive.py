@@ -84,7 +84,15 @@ class AdaptiveSPSA(MeasuringMethod):
     def remember(self, x: Array, key: Array) -> Memory:
         zero = jnp.zeros((), x.dtype)
         frame, inf = Frame.round(jnp.asarray(self.radius, x.dtype), key, x), zero + jnp.inf
-        return Memory(x, x, jnp.zeros(2, x.dtype), frame, Noise(zero, inf, inf), Guard(x, inf, inf, zero, inf), Signal(zero, zero, zero))
+        return Memory(
+            x,
+            x,
+            jnp.zeros(2, x.dtype),
+            frame,
+            Noise(zero, inf, inf),
+            Guard(x, inf, inf, zero, inf),
+            Signal(zero, zero, zero),
+        )
 
     def comparison(self, n: int) -> int:
         period, place = divmod(n - 1, _PERIOD)
@@ -102,7 +110,9 @@ class AdaptiveSPSA(MeasuringMethod):
         period, place = divmod(n - 1, _PERIOD)
 
         def keep(state: State) -> State:
-            return state.replace(memory=state.memory._replace(values=jnp.where(jnp.arange(2) == phase // 2, y, state.memory.values)))
+            return state.replace(
+                memory=state.memory._replace(values=jnp.where(jnp.arange(2) == phase // 2, y, state.memory.values))
+            )
 
         def judge(state: State) -> State:
             return state.replace(memory=_judge(state.memory, y, period.astype(y.dtype), is_repeat=place == 1))
@@ -117,7 +127,9 @@ class AdaptiveSPSA(MeasuringMethod):
         (middle, plus), frame = memory.values, memory.frame
         variance = jnp.minimum(memory.noise.repeats, memory.noise.residuals) + limits.tiny**0.9
         variance += jnp.where(jnp.isfinite(middle), 4 * limits.eps * middle, 0) ** 2
-        slope, curvature, signal = _parabola(memory.signal, middle, plus, minus, variance, round_number.astype(minus.dtype))
+        slope, curvature, signal = _parabola(
+            memory.signal, middle, plus, minus, variance, round_number.astype(minus.dtype)
+        )
         trust = signal.true_slope_square / (signal.true_slope_square + variance / 2)
         downhill = jnp.where(slope > 0, -_LONGEST_STEP, jnp.where((slope < 0) | (curvature < 0), _LONGEST_STEP, 0))
         newton = jnp.where(curvature * _LONGEST_STEP > abs(slope), -slope / curvature, downhill)
@@ -129,10 +141,16 @@ class AdaptiveSPSA(MeasuringMethod):
         stretch = jnp.where(memory.signal.curvature > 0, stretch, 1)
         has_far_to_go = (abs(newton) > _TYPICAL_STEP) & (slope**2 > _SIGNIFICANT**2 * variance)
         # Otherwise a direction that the objective ignores would be stretched without end.
-        stretch = jnp.where((length < 8 * self.radius) | has_far_to_go, stretch, jnp.where(stretch < 2, jnp.minimum(stretch, 1), 0.5))
+        stretch = jnp.where(
+            (length < 8 * self.radius) | has_far_to_go, stretch, jnp.where(stretch < 2, jnp.minimum(stretch, 1), 0.5)
+        )
         growth = self._growth(state, signal, variance, newton, length)
 
-        side = jnp.where(plus < minus, 1, -1) * is_moving * (jnp.minimum(plus, minus) < middle - _SIGNIFICANT * variance**0.5)
+        side = (
+            jnp.where(plus < minus, 1, -1)
+            * is_moving
+            * (jnp.minimum(plus, minus) < middle - _SIGNIFICANT * variance**0.5)
+        )
         best, lowest = memory.centre + side * frame.offset, jnp.where(side == 0, middle, jnp.minimum(plus, minus))
         signal = signal._replace(true_slope_square=signal.true_slope_square / (1 + trust / d))
         memory = memory._replace(
@@ -161,7 +179,9 @@ class AdaptiveSPSA(MeasuringMethod):
         self.require_positive("radius")
 
 
-def _parabola(old: Signal, middle: Array, plus: Array, minus: Array, variance: Array, count: Array) -> tuple[Array, Array, Signal]:
+def _parabola(
+    old: Signal, middle: Array, plus: Array, minus: Array, variance: Array, count: Array
+) -> tuple[Array, Array, Signal]:
     """This round's slope and curvature, and the typical ones brought up to date."""
     slope, measured = (plus - minus) / 2, plus + minus - 2 * middle
     is_finite = jnp.isfinite(measured**2)  # A failed probe counts as a wall.

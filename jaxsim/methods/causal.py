@@ -82,7 +82,9 @@ def _exchange(survey: Survey, number: int) -> Exchange:
 
     def update(state: State, points: Array, values: Array, n: Array) -> tuple[State, Info]:
         learned = survey.learn(state.memory, points, values, n)
-        return state.replace(memory=jax.tree.map(lambda a, b: jnp.asarray(b, jnp.result_type(a)), state.memory, learned)), Info()
+        return state.replace(
+            memory=jax.tree.map(lambda a, b: jnp.asarray(b, jnp.result_type(a)), state.memory, learned)
+        ), Info()
 
     return Exchange(propose, update, survey.when)
 

@@ -36,7 +36,9 @@ class Frame(NamedTuple):
         u = self.direction
         change = jnp.outer(self.offset, u) if self.matrix.ndim == 2 else self.offset * u
         path = self.path * (1 - 1 / (u.size + 2)) + step * u
-        return self._replace(matrix=self.matrix + (stretch - 1) * change, path=path + (1 / stretch - 1) * (path @ u) * u)
+        return self._replace(
+            matrix=self.matrix + (stretch - 1) * change, path=path + (1 / stretch - 1) * (path @ u) * u
+        )
 
     def turned(self, key: Array, round_number: Array) -> "Frame":
         """With the next direction. One in six follows the path. Of the others, three in four take the frame's axes

@@ -38,7 +38,11 @@ class GradientDescent(Method):
             rate, stuck = line_minimum(-jnp.sign(g @ g), curvature)
             return state.replace(x=state.x - rate * g), Info({"gradient": g}, counts | {"no_curvature": stuck})
         value, g = jax.value_and_grad(oracle.measure)(state.x)
-        extra = {"value": value, "grad": state.layout.unravel(g), "value_fn": lambda theta: oracle.measure(ravel(theta))}
+        extra = {
+            "value": value,
+            "grad": state.layout.unravel(g),
+            "value_fn": lambda theta: oracle.measure(ravel(theta)),
+        }
         x, memory = descend(self.optimizer, state, state.memory, g, n, **extra)
         if is_optimizer(self.optimizer):
             counts |= _line_search_counts(memory)

@@ -13,7 +13,14 @@ import numpy as np
 from jax import Array
 
 from jaxsim.methods.base import Info, Method, State
-from jaxsim.methods.geometry import NO_CURVATURE, best_alpha, hessian_trace, line_minimum, orthonormal_rows, slope_and_curvature
+from jaxsim.methods.geometry import (
+    NO_CURVATURE,
+    best_alpha,
+    hessian_trace,
+    line_minimum,
+    orthonormal_rows,
+    slope_and_curvature,
+)
 from jaxsim.objectives.base import Oracle
 from jaxsim.parts import streams
 from jaxsim.parts.base import Number, PyTree, static

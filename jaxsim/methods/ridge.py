@@ -28,7 +28,9 @@ class Slopes(NamedTuple):
     def put(self, place: Array, row: Array, slope: Array) -> "Slopes":
         rows = self.rows.at[place].set(row)
         overlaps = rows @ row
-        return Slopes(rows, self.slopes.at[place].set(slope), self.gram.at[place].set(overlaps).at[:, place].set(overlaps))
+        return Slopes(
+            rows, self.slopes.at[place].set(slope), self.gram.at[place].set(overlaps).at[:, place].set(overlaps)
+        )
 
     def fit(self, ridge: Number) -> Array:
         """ĝ = Vᵀ(VVᵀ + λI)⁻¹y. λ is kept above the rounding error of VVᵀ, so dependent rows cannot break it."""

@@ -101,3 +101,9 @@ def log(x: Array) -> Array:
     """log x for any x. Subnormal numbers count as zero, as everywhere in XLA on CPU."""
     edge = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
     return jnp.where((x > 0) & (x < jnp.inf), positive_log(x), edge)
+
+
+def log1p(x: Array) -> Array:
+    """log(1 + x), corrected for what the sum rounded away."""
+    u = 1 + x
+    return log(u) + jnp.where((u > 0) & (u < 4), (x + (1 - u)) / u, 0)

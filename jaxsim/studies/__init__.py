@@ -15,7 +15,9 @@ def catalogue() -> dict[str, str]:
     return {path.stem.replace("_", "-"): doc.partition("\n")[0] for path, doc in zip(paths, docs, strict=True)}
 
 
-def run(name: str, *, full: bool = False, seed: int = 0, checkpoint: Path | str | None = None, **options: Any) -> "Study":
+def run(
+    name: str, *, full: bool = False, seed: int = 0, checkpoint: Path | str | None = None, **options: Any
+) -> "Study":
     """Run a study, with the options of its command. The result has `findings`, `figure` and `datatree()`."""
     from jaxsim.studies._frame import Study
 

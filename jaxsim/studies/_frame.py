@@ -92,7 +92,9 @@ class Study:
     @property
     def settings_text(self) -> str:
         shown = {name: value for name, value in self.settings.items() if value is not None} | {"seed": self.seed}
-        return ", ".join(f"{name}={value if isinstance(value, Path) else describe(value)}" for name, value in shown.items())
+        return ", ".join(
+            f"{name}={value if isinstance(value, Path) else describe(value)}" for name, value in shown.items()
+        )
 
     def simulate(self, label: str, *args: Any, **options: Any) -> xr.Dataset:
         """`simulate` with the study's seed and checkpoint folder. Its result is stored, and its warnings are noted."""
@@ -119,10 +121,18 @@ class Study:
         within: float | None = None,
     ) -> None:
         """Test that a quantity lies from `low` to `high`, or `within` a share of its prediction."""
-        allowed = f"≥ {low:.4g}" if high == np.inf else f"≤ {high:.4g}" if low == -np.inf else f"{low:.4g} to {high:.4g}"
+        allowed = (
+            f"≥ {low:.4g}" if high == np.inf else f"≤ {high:.4g}" if low == -np.inf else f"{low:.4g} to {high:.4g}"
+        )
         if within is not None:
-            low, high, allowed = predicted - within * abs(predicted), predicted + within * abs(predicted), f"±{within:.0%}"
-        self.findings.append(Finding(claim, case, float(predicted), allowed, measured, stats.verdict(measured, low, high)))
+            low, high, allowed = (
+                predicted - within * abs(predicted),
+                predicted + within * abs(predicted),
+                f"±{within:.0%}",
+            )
+        self.findings.append(
+            Finding(claim, case, float(predicted), allowed, measured, stats.verdict(measured, low, high))
+        )
 
     def claims(self) -> dict[str, list[Finding]]:
         return {f.claim: [other for other in self.findings if other.claim == f.claim] for f in self.findings}

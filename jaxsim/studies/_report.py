@@ -76,7 +76,10 @@ def as_html(studies: list[Study], skipped: dict[str, str]) -> str:
     parts = ["<h1>jaxsim: claims and verdicts</h1>", _table(claims)]
     parts.append("<p>A case holds if its whole 95% interval is in the allowed range, and fails if none of it is.</p>")
     for study in studies:
-        parts += [f"<h2>{study.name}</h2>", *(f"<p>{html.escape(text)}</p>" for text in study.description.split("\n\n"))]
+        parts += [
+            f"<h2>{study.name}</h2>",
+            *(f"<p>{html.escape(text)}</p>" for text in study.description.split("\n\n")),
+        ]
         parts.append(f"<p><small>{html.escape(study.settings_text)}</small></p>")
         parts.append(f'<img alt="{study.name}" src="data:image/png;base64,{base64.b64encode(_png(study)).decode()}">')
         parts += [_table(_rows(findings), claim) for claim, findings in study.claims().items()]

@@ -49,7 +49,9 @@ def paired_sweep(path: str, values: list[Any], step_sizes: list[js.PowerLaw]) ->
 
 def sigma_samples(mean_gradient: xr.DataArray, analysis: theory.Analysis, kept: int) -> np.ndarray:
     """One number a run, whose mean is tr of N·Cov(mean of A·H⁻¹·∇Γ): the statistic to set beside Σ."""
-    mean_field = mean_gradient.values.reshape(len(mean_gradient), -1) @ np.linalg.lstsq(analysis.hessian, analysis.jacobian.T)[0]
+    mean_field = (
+        mean_gradient.values.reshape(len(mean_gradient), -1) @ np.linalg.lstsq(analysis.hessian, analysis.jacobian.T)[0]
+    )
     return kept * stats.squared_deviations(mean_field)
 
 

@@ -47,4 +47,6 @@ def run(
     for m, parallel, sequential in zip(measurements, falls["parallel"], falls["sequential"], strict=True):
         claim = "Measuring in turn gains nothing (sequential over parallel)"
         study.check(claim, f"M = {m}", stats.ratio(sequential, parallel), 1, within=0.1)
-    plots.log_axes(ax, shares).set(xlabel="M/d", ylabel="share of the oracle's progress", title="Measured (markers) and M/d (line)")
+    plots.log_axes(ax, shares).set(
+        xlabel="M/d", ylabel="share of the oracle's progress", title="Measured (markers) and M/d (line)"
+    )

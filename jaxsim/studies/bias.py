@@ -34,7 +34,9 @@ def run(
         options = {"sweep": {"method.gain.eps": eps}, "record": {"average": js.Mean(after=after)}}
         result = study.simulate(name, method, objective, start, runs=runs, steps=steps, **options)
         measured = []
-        for e, average, limit, size, error in zip(eps, result["average"], limits[2:], exact[2:], errors[2:], strict=True):
+        for e, average, limit, size, error in zip(
+            eps, result["average"], limits[2:], exact[2:], errors[2:], strict=True
+        ):
             claim, case, offsets = "Runs settle at the exact θ*", f"{name}, ε• = {e:g}", average.values - limit.optimum
             if size > error:
                 measured.append(stats.mean(offsets @ limit.bias / size))

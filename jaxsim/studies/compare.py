@@ -31,7 +31,9 @@ def run(
     axes, final, noisy = study.axes(2), {}, js.Noisy(objective, 1.0)
     for name, (method, cost) in methods.items():
         ends = (budgets - method.centred) // cost
-        sweep: dict = {"objective.sigma": sigmas} | {("method.step_size.scale", "method.step_size.cap"): [(law.scale, law.cap) for law in laws]}
+        sweep: dict = {"objective.sigma": sigmas} | {
+            ("method.step_size.scale", "method.step_size.cap"): [(law.scale, law.cap) for law in laws]
+        }
         options = {"runs": runs, "steps": int(ends[-1]), "sweep": sweep, "record": _spsa.windows(ends)}
         trial = study.simulate(f"{name}, tuning", method, noisy, start, seed=study.seed + 1, **options)
         best = _spsa.window_errors(trial, limit.optimum)[..., -1].fillna(np.inf).mean("run").values.argmin(1)
@@ -51,6 +53,8 @@ def run(
         for name in ("zig-zag 1SPSA", "centred 1SPSA"):
             case = f"{name}, σ = {level:g}"
             ratios = [stats.ratio(final[name, level], final[other, level]) for other in ("i.i.d. 1SPSA", "2SPSA")]
-            study.check("Zig-zag and centring cut 1SPSA's error tenfold (the ratio to i.i.d.)", case, ratios[0], high=0.1)
+            study.check(
+                "Zig-zag and centring cut 1SPSA's error tenfold (the ratio to i.i.d.)", case, ratios[0], high=0.1
+            )
             study.check("They come within 3× of 2SPSA at equal evaluations (the ratio)", case, ratios[1], high=3)
         plots.log_axes(ax).set(xlabel="evaluations", ylabel="mean-square error", title=f"σ = {level:g}")

@@ -68,16 +68,35 @@ def run(
                 plots.intervals(eps, measured, predicted=exact, label=f"i.i.d., {name}", ax=left)
                 continue
             for e, estimate, predicted in zip(eps, measured, exact, strict=True):
-                study.check("For zig-zag the cross terms vanish", f"{name}, ε• = {e:g}", estimate, predicted, low=-margin, high=margin)
+                study.check(
+                    "For zig-zag the cross terms vanish",
+                    f"{name}, ε• = {e:g}",
+                    estimate,
+                    predicted,
+                    low=-margin,
+                    high=margin,
+                )
     plots.intervals(eps, measured, predicted=exact, label=f"zig-zag, {name}", ax=left)
     for order in (1, 2, 3):
         exploration, problem = js.ZigZag(js.Uniform(), order), next(iter(problems.values()))
         limits, _, rest = _held(study, f"order {order}", exploration, problem, eps, runs, steps)
         squares, exact = np.sum(rest**2, axis=-1), [limit.covariance.trace() for limit in limits]
         measured, slope = [stats.mean(row) for row in squares], stats.loglog_slope(eps, squares.T)
-        study.check("Zig-zag of order k has Σ = O(ε•^2k) (the log-log slope)", f"k = {order}", slope, 2 * order, low=2 * order - 0.2)
+        study.check(
+            "Zig-zag of order k has Σ = O(ε•^2k) (the log-log slope)",
+            f"k = {order}",
+            slope,
+            2 * order,
+            low=2 * order - 0.2,
+        )
         for e, estimate, predicted in zip(eps, measured, exact, strict=True):
-            study.check("Zig-zag of every order has the computed Σ", f"k = {order}, ε• = {e:g}", estimate, predicted, within=0.15)
+            study.check(
+                "Zig-zag of every order has the computed Σ",
+                f"k = {order}, ε• = {e:g}",
+                estimate,
+                predicted,
+                within=0.15,
+            )
         plots.intervals(eps, measured, predicted=exact, label=f"order {order}", ax=right)
     plots.log_axes(left, eps).set(yscale="linear", xlabel="ε•", ylabel="summed cross-covariance", title="Cross terms")
     plots.log_axes(right, eps).set(xlabel="ε•", ylabel="Σ", title="Zig-zag of higher order")

@@ -43,7 +43,9 @@ def run(
     study: Study,
     runs: int = option(64, "Runs for each case.", full=128),
     steps: int = option(1_000, "Directions in a run.", full=2_000),
-    dimensions: list[int] = option((2, 8, 32, 128, 512), "The dimensions d.", full=(2, 4, 8, 16, 64, 256, 1_024, 4_096)),
+    dimensions: list[int] = option(
+        (2, 8, 32, 128, 512), "The dimensions d.", full=(2, 4, 8, 16, 64, 256, 1_024, 4_096)
+    ),
 ) -> None:
     def falls(label: str, method: js.Method, d: int, sweep: dict) -> np.ndarray:
         options = {"runs": runs, "steps": steps, "sweep": sweep, "record": FALL}
@@ -53,25 +55,43 @@ def run(
     series: dict[str, list[tuple[stats.Estimate, float, stats.Estimate]]] = {}
     for d in (dimensions := sorted(set(dimensions))):
         sweep = {"objective.spectrum": list(spectra(d).values())}
-        pairs = zip(falls(f"alpha ray {d}", js.AlphaRay(), d, sweep), falls(f"oracle {d}", js.RayOracle(), d, sweep), strict=True)
+        pairs = zip(
+            falls(f"alpha ray {d}", js.AlphaRay(), d, sweep),
+            falls(f"oracle {d}", js.RayOracle(), d, sweep),
+            strict=True,
+        )
         for (name, h), (ray, oracle) in zip(spectra(d).items(), pairs, strict=True):
             case, exact, d_eff = f"d = {d}, {name}", (h @ h) ** 2 / (2 * h @ h**2), theory.effective_dimension(h, h)
             series.setdefault(name, []).append((stats.mean(ray / exact), 1 / (2 * d_eff), stats.mean(oracle / exact)))
-            study.check("The best α-ray makes 1/(2 d_eff) of line search's progress", case, *series[name][-1][:2], within=0.05)
-            study.show("The ray oracle's progress, beside the α-ray's prediction", case, series[name][-1][2], 1 / (2 * d_eff))
+            study.check(
+                "The best α-ray makes 1/(2 d_eff) of line search's progress", case, *series[name][-1][:2], within=0.05
+            )
+            study.show(
+                "The ray oracle's progress, beside the α-ray's prediction", case, series[name][-1][2], 1 / (2 * d_eff)
+            )
     for name, rows in series.items():
-        plots.intervals(dimensions, [row[0] for row in rows], predicted=[row[1] for row in rows], label=name, ax=progress)
+        plots.intervals(
+            dimensions, [row[0] for row in rows], predicted=[row[1] for row in rows], label=name, ax=progress
+        )
     flat = {d: row for d, row in zip(dimensions, series[f"rank {RANK}"], strict=True) if d >= RANK}
     for column, name in ((0, "α-ray"), (2, "ray oracle")):
-        implied = [stats.Estimate(0.5 / e.value, 0.5 / e.high, 0.5 / e.low) for e in (row[column] for row in flat.values())]
+        implied = [
+            stats.Estimate(0.5 / e.value, 0.5 / e.high, 0.5 / e.low) for e in (row[column] for row in flat.values())
+        ]
         predicted = None if column else [d * (RANK + 2) / (d + 2) for d in flat]
         for d, estimate, value in zip(flat, implied, predicted or [], strict=False):
-            study.check("Flat coordinates are free: d_eff = d(r+2)/(d+2)", f"r = {RANK}, d = {d}", estimate, value, within=0.05)
+            study.check(
+                "Flat coordinates are free: d_eff = d(r+2)/(d+2)", f"r = {RANK}, d = {d}", estimate, value, within=0.05
+            )
         if flat:
             plots.intervals(list(flat), implied, predicted=predicted, label=name, ax=plateau)
     plateau.axhline(RANK + 2, color="black", linewidth=0.7)
-    plots.log_axes(progress, dimensions).set(xlabel="d", ylabel="progress", title="α-ray (markers) and 1/(2 d_eff) (lines)")
-    plots.log_axes(plateau, list(flat)).set(yscale="linear", xlabel="d", ylabel="1/(2·progress)", title=f"Rank {RANK}: the plateau at r + 2")
+    plots.log_axes(progress, dimensions).set(
+        xlabel="d", ylabel="progress", title="α-ray (markers) and 1/(2 d_eff) (lines)"
+    )
+    plots.log_axes(plateau, list(flat)).set(
+        yscale="linear", xlabel="d", ylabel="1/(2·progress)", title=f"Rank {RANK}: the plateau at r + 2"
+    )
 
     d = dimensions[len(dimensions) // 2]
     h = spectra(d)["λ = 1/i"]
@@ -83,14 +103,27 @@ def run(
         study.check(claim, f"d = {d}, α = {alpha:.3g}", estimate, value, low=value - margin, high=value + margin)
     linear, square = np.linalg.lstsq(np.c_[alphas, alphas**2], changes)[0]
     study.check(claim, "the best α", stats.ratio(-linear, 2 * square), theory.best_alpha(h, h), within=0.05)
-    plots.intervals(alphas, measured, predicted=expected, ax=parabola).set(xlabel="α", ylabel="E ΔL", title=f"d = {d}, λ = 1/i")
+    plots.intervals(alphas, measured, predicted=expected, ax=parabola).set(
+        xlabel="α", ylabel="E ΔL", title=f"d = {d}, λ = 1/i"
+    )
 
     chosen, moves = {name: spectra(d)[name] for name in ("λ = 1/i", "condition 100")}, 40 * d
     d_eff = js.Trace(lambda step: theory.effective_dimension_at(step.objective, step.theta), whole_step=True)
     record = {"score": js.Mean(score, whole_step=True), "d_eff": d_eff}
-    options = {"runs": 2 * runs, "steps": moves, "sweep": {"objective.spectrum": list(chosen.values())}, "record": record}
+    options = {
+        "runs": 2 * runs,
+        "steps": moves,
+        "sweep": {"objective.spectrum": list(chosen.values())},
+        "record": record,
+    }
     result = study.simulate("trajectories", js.AlphaRay(), js.Quadratic(h), np.ones(d), **options)
     for i, name in enumerate(chosen):
         point, case = result.isel({"objective.spectrum": i}), f"d = {d}, {name}, {moves:,} moves"
-        study.check("The law holds along whole trajectories (progress over prediction)", case, stats.mean(point["score"]), 1, within=0.05)
+        study.check(
+            "The law holds along whole trajectories (progress over prediction)",
+            case,
+            stats.mean(point["score"]),
+            1,
+            within=0.05,
+        )
         plots.paths(point, "d_eff", samples=0, label=name, ax=along).set(title=f"d_eff along trajectories, d = {d}")

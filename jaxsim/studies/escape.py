@@ -50,13 +50,17 @@ def run(
         depths = {}
         for name, (gain, path, values) in gains.items():
             method = js.SPSA1(step_size, gain, js.ZigZag(js.Uniform()))
-            result = study.simulate(f"{title}, {name}", method, loss, first, runs=runs, steps=steps, sweep={path: values})
+            result = study.simulate(
+                f"{title}, {name}", method, loss, first, runs=runs, steps=steps, sweep={path: values}
+            )
             ends = js.PerRun(result["theta"].fillna(0).values.reshape(-1, len(first)))
             options = {"runs": runs * len(eps), "steps": 2_000, "record": {"depth": js.Trace(loss, at=2_000)}}
             depth = study.simulate(f"{title}, {name}, polished", polish, loss, ends, **options)["depth"]
             depths[name] = np.where(result["diverged"], np.nan, depth.values.reshape(len(eps), runs))
         best = np.nanmin([local.value, *np.ravel(list(depths.values()))])
-        reached = {name: depth <= best + 1e-3 * (local.value - best) + 1e-6 * (1 + abs(best)) for name, depth in depths.items()}
+        reached = {
+            name: depth <= best + 1e-3 * (local.value - best) + 1e-6 * (1 + abs(best)) for name, depth in depths.items()
+        }
         for name, flags in reached.items():
             shares = [stats.proportion(row) for row in flags]
             for e, share in zip(eps, shares, strict=True):
@@ -64,5 +68,12 @@ def run(
             plots.intervals(eps, shares, label=name, ax=ax)
         for name in ("distance", "objective"):
             lead = stats.mean(reached[name].mean(0) - reached["constant"].mean(0))
-            study.check(f"The {name} gain reaches the best basin more often than a constant ε• (the lead)", title, lead, low=0.01)
-        plots.log_axes(ax, eps).set(yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize())
+            study.check(
+                f"The {name} gain reaches the best basin more often than a constant ε• (the lead)",
+                title,
+                lead,
+                low=0.01,
+            )
+        plots.log_axes(ax, eps).set(
+            yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize()
+        )

@@ -58,7 +58,9 @@ def run(
 
     def simulate(label: str, method: js.Method, moves: int, **options: object) -> xr.Dataset:
         at = np.r_[np.linspace(0, moves, 101), np.geomspace(1, moves, 25)].round()
-        spent = js.Trace(lambda step: step.counts["evaluations"] + step.counts["gradient_evaluations"], at, whole_step=True)
+        spent = js.Trace(
+            lambda step: step.counts["evaluations"] + step.counts["gradient_evaluations"], at, whole_step=True
+        )
         record = {"loss": js.Trace(loss, at), "held_out": js.Trace(held_out, at), "spent": spent}
         return study.simulate(label, method, loss, loss.start(), steps=moves, record=record, **options)
 
@@ -75,7 +77,9 @@ def run(
             needed, case = stats.median(evaluations[name]), f"{name}, loss {target}"
             study.show("Evaluations to reach the loss (the median)", case, needed)
             study.show("Moves to reach the loss (the median)", case, stats.median(cost(result, result["step"], target)))
-            study.show("Held-out loss at the end", f"{name}, {methods[name][1]:,} moves", stats.mean(result["held_out"][:, -1]))
+            study.show(
+                "Held-out loss at the end", f"{name}, {methods[name][1]:,} moves", stats.mean(result["held_out"][:, -1])
+            )
             for rate, count in gradient_steps.items():
                 per_step, words = needed.scaled(1 / count), f"{case}, rate {rate:g} ({count:g} steps)"
                 if name in REPORTED and (rate, target) == (STATED_RATE, TARGET):
@@ -95,7 +99,13 @@ def run(
         for name, result in (results | {f"gradient descent, rate {STATED_RATE}": stated}).items():
             plots.loss_curve(result, "loss", against="spent", label=name, ax=against_evaluations)
             for ax, variable in ((against_moves, "loss"), (unseen, "held_out")):
-                plots.paths(result.isel(step=slice(1, None)), variable, samples=0, label=name, ax=ax).set(xscale="log", xlabel="moves")
-        for ax, words in ((against_evaluations, "training loss"), (against_moves, "training loss"), (unseen, "held-out loss")):
+                plots.paths(result.isel(step=slice(1, None)), variable, samples=0, label=name, ax=ax).set(
+                    xscale="log", xlabel="moves"
+                )
+        for ax, words in (
+            (against_evaluations, "training loss"),
+            (against_moves, "training loss"),
+            (unseen, "held-out loss"),
+        ):
             ax.axhline(target, color="black", linewidth=0.7)
             ax.set(ylabel=words, ylim=(target - 0.35, 2.35))

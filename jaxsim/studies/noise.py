@@ -48,10 +48,26 @@ def run(
     noise_term = (samples["zig-zag"][-1] - quiet["zig-zag"]) / sigma[-1] ** 2
     for case, margin, predicted in (
         ("zig-zag's Σ has doubled", quiet["zig-zag"], exact["zig-zag"][0]),
-        ("its advantage is down to 2×", quiet["i.i.d."] - 2 * quiet["zig-zag"], exact["i.i.d."][0] - 2 * exact["zig-zag"][0]),
+        (
+            "its advantage is down to 2×",
+            quiet["i.i.d."] - 2 * quiet["zig-zag"],
+            exact["i.i.d."][0] - 2 * exact["zig-zag"][0],
+        ),
     ):
         if predicted > 0:
             level = stats.Estimate(*np.sqrt(np.maximum(stats.ratio(margin, noise_term), 0)))
-            study.check("Noise ends zig-zag's advantage at the predicted σ", case, level, np.sqrt(predicted / per_variance), within=0.2)
+            study.check(
+                "Noise ends zig-zag's advantage at the predicted σ",
+                case,
+                level,
+                np.sqrt(predicted / per_variance),
+                within=0.2,
+            )
     ax.set_xscale("symlog", linthresh=sigma[1])
-    ax.set(yscale="log", xlabel="σ", ylabel="N·Var", xlim=(-0.1 * sigma[1], None), title="Measured (markers) and exact Σ (lines)")
+    ax.set(
+        yscale="log",
+        xlabel="σ",
+        ylabel="N·Var",
+        xlim=(-0.1 * sigma[1], None),
+        title="Measured (markers) and exact Σ (lines)",
+    )

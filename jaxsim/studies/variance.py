@@ -25,7 +25,9 @@ def run(
     runs: int = option(2_048, "Runs for each case.", full=10_000),
     steps: int = option(300_000, "Steps in a run.", full=1_000_000),
     eps: list[float] = option((0.05, 0.07, 0.1), "The gains ε•.", full=(0.01, 0.02, 0.05)),
-    scale: float = option(None, "Use the step size min(cap, scale·n^−power) in every case; scale is then 1 by default."),
+    scale: float = option(
+        None, "Use the step size min(cap, scale·n^−power) in every case; scale is then 1 by default."
+    ),
     power: float = option(None, "See --scale; 0.6 by default."),
     cap: float = option(None, "See --scale; none by default."),
 ) -> None:
@@ -40,7 +42,9 @@ def run(
         sweep = _spsa.paired_sweep("method.gain.eps", eps, [outlook.step_size for outlook in outlooks])
         record = {"gradient": js.Mean(jax.grad(objective), after=after)}
         result = study.simulate(name, methods[0], objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
-        samples = [_spsa.sigma_samples(g, a.analysis, steps - after) for g, a in zip(result["gradient"], advice, strict=True)]
+        samples = [
+            _spsa.sigma_samples(g, a.analysis, steps - after) for g, a in zip(result["gradient"], advice, strict=True)
+        ]
         exact = [one.analysis.covariance.trace() for one in advice]
         measured = [stats.mean(one) for one in samples]
         excess = [estimate.scaled(1 / sigma) for estimate, sigma in zip(measured, exact, strict=True)]

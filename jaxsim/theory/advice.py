@@ -65,7 +65,9 @@ class Outlook:
 
     def __str__(self) -> str:
         if self.overflow.value > 0:
-            return f"Overflows: a share of {self.overflow} of pilot runs did. Lower the first step sizes, or start nearer."
+            return (
+                f"Overflows: a share of {self.overflow} of pilot runs did. Lower the first step sizes, or start nearer."
+            )
         if self.asymptotic:
             return f"Asymptotic: expect about {self.excess:.2f} times the exact Σ."
         worst = max(self.factors, key=lambda cause: abs(np.log(self.factors[cause])))
@@ -81,7 +83,9 @@ class Advice:
     """For the best power law found."""
 
     def __str__(self) -> str:
-        better = "A step size that will do" if self.best.asymptotic else "This needs more steps. The best step size found"
+        better = (
+            "A step size that will do" if self.best.asymptotic else "This needs more steps. The best step size found"
+        )
         return f"{self.given}\n{better}: {self.best.step_size!r}. {self.best}"
 
 
@@ -112,7 +116,9 @@ def advise(
         model = _Model(field, analysis, steps, after)
         given = model.outlooks(method, objective, theta0, [method.step_size])[0]
         candidates = [power_law(analysis, after, relaxations) for relaxations in np.geomspace(4, 600, 28)]
-        best = min(model.outlooks(method, objective, theta0, candidates), key=lambda o: (o.distortion, o.overflow.value))
+        best = min(
+            model.outlooks(method, objective, theta0, candidates), key=lambda o: (o.distortion, o.overflow.value)
+        )
     return Advice(analysis, given, best)
 
 
@@ -144,7 +150,14 @@ class _Model:
         record = {"end": Mean(after=self.first * 49 // 50)}  # A short mean, to leave out the jitter.
         with warnings.catch_warnings(action="ignore", category=RunWarning):
             pilot = simulate(
-                method, objective, theta0, runs=_PILOT_RUNS, steps=self.first, seed=_PILOT_SEED, sweep=sweep, record=record
+                method,
+                objective,
+                theta0,
+                runs=_PILOT_RUNS,
+                steps=self.first,
+                seed=_PILOT_SEED,
+                sweep=sweep,
+                record=record,
             )
         ends = pilot["end"].values.reshape(len(schedules), _PILOT_RUNS, -1)
         errors = (ends - self.analysis.theta) @ self.to_modes.T
@@ -173,10 +186,14 @@ class _Model:
             decay = np.abs(1 - alpha * self.rates) ** count
             reach = decay * reach + (first >= self.after) * (1 - decay) / alpha
             change, weight = alpha * reach - weight, alpha * reach
-            total = total + count * self.variances * (weight - change / 2) ** 2 + self.telescoping * change**2 / (2 * count)
+            total = (
+                total + count * self.variances * (weight - change / 2) ** 2 + self.telescoping * change**2 / (2 * count)
+            )
         variance = (total + errors.var(0) * reach**2).sum() / (self.steps - self.after) / self.variances.sum()
         # An offset that all the runs share adds no variance, but while it rivals the gain they are not at θ*.
-        offset = np.abs(errors.mean(0)) * np.exp(-self.rates * ((alphas * np.diff(self.edges)) @ (self.edges[1:] <= self.after)))
+        offset = np.abs(errors.mean(0)) * np.exp(
+            -self.rates * ((alphas * np.diff(self.edges)) @ (self.edges[1:] <= self.after))
+        )
         return float(variance + np.sum(offset**2) / self.analysis.gain**2)
 
     def _spread(self, alpha: float) -> float:

@@ -34,7 +34,9 @@ def _refuse_uncovered(method: Any, objective: Function) -> None:
         "centring (baseline)": method.centred,
         "projection": method.project is not None,
         "an Optax optimizer as the step size": is_optimizer(method.step_size),
-        f"the exploration {describe(method.exploration)}": not isinstance(method.exploration, Independent | ZigZag | Cycle),
+        f"the exploration {describe(method.exploration)}": not isinstance(
+            method.exploration, Independent | ZigZag | Cycle
+        ),
         "noise other than js.Noisy's": isinstance(noise_free(objective), RandomObjective),
     }
     for feature, is_used in uncovered.items():
@@ -55,7 +57,9 @@ class Field:
         start = checked_start(theta)
         self.method, self.gain, self.layout = method, as_gain(method.gain), Layout.of(start)
         if self.layout.size > MAX_DIMENSION:
-            raise ValueError(f"The theory forms d×d matrices and stops at d = {MAX_DIMENSION:,}, not {self.layout.size:,}.")
+            raise ValueError(
+                f"The theory forms d×d matrices and stops at d = {MAX_DIMENSION:,}, not {self.layout.size:,}."
+            )
         self.start, self.n = np.asarray(ravel(start)), n or 1
         self.loss = Oracle(objective, self.layout, jax.random.key(0)).value
         self.noise_variance = float(_noise_variance(objective))
@@ -101,7 +105,9 @@ class Field:
     def mean(self, x: np.ndarray, rule: Rule) -> np.ndarray:
         """f̄(θ). The linear part, −Σ_ξ∇Γ, is exact, so that sampling error falls on the O(ε²) rest alone."""
         gradient = self.local(x)[1]
-        return -self.law.covariance(rule) @ gradient - rule.outer(rule.xi, self._odd(x, rule.xi, rule.z) - rule.xi @ gradient)
+        return -self.law.covariance(rule) @ gradient - rule.outer(
+            rule.xi, self._odd(x, rule.xi, rule.z) - rule.xi @ gradient
+        )
 
     def jacobian(self, x: np.ndarray, rule: Rule) -> np.ndarray:
         hessian, gradients = self.local(x)[2], self._odd_gradients(x, rule.xi, rule.z)[1]

@@ -26,7 +26,9 @@ def follow(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
         value, slope = field(x), jacobian(x)
         if _is_settled(x, value, slope, 1e-5):
             return x
-        span = 4 * span or 4 / max(float(np.linalg.norm(slope, 2)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x))))
+        span = 4 * span or 4 / max(
+            float(np.linalg.norm(slope, 2)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x)))
+        )
         flow = integrate.solve_ivp(
             lambda t, y: field(y), (0, span), x, "BDF", jac=lambda t, y: jacobian(y), rtol=1e-4, atol=1e-8
         )

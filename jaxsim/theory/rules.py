@@ -86,7 +86,9 @@ class Sampled(Rule):
     earlier: list[tuple[np.ndarray, np.ndarray]]
 
     def long_run_covariance(self, fn: Values) -> np.ndarray:
-        now, *before = (values - self.mean(values) for values in itertools.starmap(fn, [(self.xi, self.z), *self.earlier]))
+        now, *before = (
+            values - self.mean(values) for values in itertools.starmap(fn, [(self.xi, self.z), *self.earlier])
+        )
         lagged = sum((self.outer(now, values) for values in before), np.zeros(now.shape[1:] * 2))
         return self.outer(now, now) + lagged + lagged.T
 
@@ -128,7 +130,11 @@ class Law:
     def covariance(self, rule: Rule) -> np.ndarray:
         """E ξξᵀ: exact for the built-in draws, and otherwise by the rule."""
         variance = {Uniform: 1 / 3, Rademacher: 1, Gaussian: 1, Sphere: 1 / self.d}.get(type(self.base))
-        return rule.outer(rule.xi, rule.xi) if variance is None else variance * np.sum(self.lag_weights**2) * np.eye(self.d)
+        return (
+            rule.outer(rule.xi, rule.xi)
+            if variance is None
+            else variance * np.sum(self.lag_weights**2) * np.eye(self.d)
+        )
 
     def rules(self, samples: int, *, quick: bool = False) -> tuple[list[Rule], bool]:
         """Either (a fine and a coarse quadrature, True), or (independent replicates, False)."""

@@ -139,7 +139,9 @@ def analyze_field(field: Field, samples: int) -> Analysis:
     )
 
 
-def analyze(method: Any, objective: Function, theta0: PyTree, *, n: int | None = None, samples: int = SAMPLES) -> Analysis:
+def analyze(
+    method: Any, objective: Function, theta0: PyTree, *, n: int | None = None, samples: int = SAMPLES
+) -> Analysis:
     """All that theory says of `SPSA1` or `SPSA2` near the root that the mean flow reaches from `theta0`.
 
     A gain that changes with the step is fixed at step `n`. `samples` sets the cost where quadrature does not fit.
@@ -173,7 +175,9 @@ def asymptotic_covariance(method: Any, objective: Function, theta0: PyTree, **op
     return analysis.covariance
 
 
-def mean_field(method: Any, objective: Function, theta: PyTree, *, n: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def mean_field(
+    method: Any, objective: Function, theta: PyTree, *, n: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """f̄(θ), which is about −Σ_ξ∇Γ(θ), and its integration error, over the flat coordinates."""
     with jax.enable_x64(True):
         field = Field(method, objective, theta, n)
