@@ -59,6 +59,4 @@ if __name__ == "__main__":
             f"{peak:.0f}",
         )
     with tempfile.TemporaryDirectory() as folder:
-        print(
-            f"\nA checkpoint adds {alone(*CASES[1], Path(folder, 'job'))[0] / times[CASES[1]] - 1:.1%} to the second row."
-        )
+        print(f"\nA checkpoint adds {alone(*CASES[1], Path(folder, 'job'))[0] / times[CASES[1]] - 1:.1%} to row 2.")

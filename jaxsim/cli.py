@@ -148,7 +148,7 @@ def _app(chosen: str | None) -> typer.Typer:
     common = [_parameter(name, *spec) for name, spec in _COMMON.items()]
     for name, summary in (studies.catalogue() | {"all": _run_all.__doc__ or ""}).items():
         command, own, text = _study_command(name) if name == chosen != "all" else (_run_all, [], summary)
-        command.__signature__ = inspect.Signature(own + common)  # type: ignore[attr-defined]
+        command.__signature__ = inspect.Signature(own + common)  # type: ignore[union-attr]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + common}
         app.command(name, help=text, short_help=summary)(command)
     return app

@@ -97,7 +97,7 @@ def paths(result: xr.Dataset, name: str, *, samples: int = 3, label: str | None 
     steps = result[dim].values
     if len(steps) > 2 and np.median(steps) < steps[-1] / 10:
         ax.set_xscale("symlog", linthresh=1, linscale=0.3)
-    ax.set(xlabel="step", ylabel=name, xlim=(steps[0], steps[-1] + (len(steps) == 1)))
+    ax.set(xlabel="step", ylabel=name, xmargin=0)
     return _legend(ax)
 
 

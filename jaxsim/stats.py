@@ -145,7 +145,9 @@ def loglog_slope(x: ArrayLike, samples: ArrayLike, level: float = 0.95) -> Estim
     """
     runs, logs = _runs(samples, 2), np.log(np.asarray(x, float))
     if runs.shape[1:] != logs.shape or not np.isfinite(logs).all() or np.ptp(logs) == 0:
-        raise ValueError(f"A slope needs two or more distinct positive x, and a column of samples for each; x is {x}.")
+        raise ValueError(
+            f"A slope needs two or more distinct positive x, and a column of samples for each; x is {x!r}."
+        )
     weights = (logs - logs.mean()) / np.sum((logs - logs.mean()) ** 2)
     means = runs.mean(0)
     return _interval(weights @ np.log(np.abs(means)), (runs / means) @ weights, level)

@@ -215,6 +215,14 @@ def test_bad_input_is_refused_in_words(change, message):
         js.simulate(**call)
 
 
+def test_flags_and_texts_among_an_objectives_parameters_stay_plain():
+    def loss(theta, doubled, name):
+        return {"square": square}[name](theta) * (2 if doubled else 1)
+
+    objective = js.Objective(loss, doubled=False, name="square")
+    assert js.simulate(HALVING, objective, 8.0, runs=1, steps=1)["theta"].item() == pytest.approx(4)
+
+
 def test_counts_may_be_written_as_floats():
     result = js.simulate(HALVING, square, 1.0, runs=2.0, steps=1e1, record={"m": js.Mean(after=0.3 * 10)})
     assert result["m"].values == pytest.approx((0.5 ** np.arange(4, 11)).mean())

@@ -112,7 +112,11 @@ def stage(graph: Graph, fixed: Sequence[Any], *, barriers: bool) -> Callable[...
         for eqn in inside:
             ins = read(env, eqn.invars)
             if eqn in turned:
-                outs = [jnp.matmul(ins[1][None], turned[eqn])[0].astype(eqn.outvars[0].aval.dtype)]
+                outs = [
+                    jnp.matmul(ins[1][None], turned[eqn], preferred_element_type=eqn.params["preferred_element_type"])[
+                        0
+                    ]
+                ]
             else:
                 outs = ins if eqn.primitive.name == "optimization_barrier" and not barriers else bind(eqn, ins)
             for var, out in zip(eqn.outvars, outs, strict=True):

@@ -185,5 +185,6 @@ def explained_tracing() -> Iterator[None]:
         raise TypeError(
             f"JAX cannot trace the objective, a record or the method: {str(error).splitlines()[0].rstrip('.')}. "
             "Use jax.numpy in place of numpy and math, and jnp.where in place of `if`. A parameter that sets a shape "
-            "belongs in functools.partial. For a function that JAX cannot trace, use js.minimize."
+            "belongs in functools.partial, or in a js.static() field. "
+            "For a function that JAX cannot trace, use js.minimize."
         ) from error

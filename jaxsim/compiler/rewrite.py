@@ -120,7 +120,7 @@ class Rewriter:
 
     def _all(self, flags: list[Array]) -> Any:
         whole = [fold(flag, range(flag.ndim), lax.bitwise_and) if self.cpu else flag.all() for flag in flags]
-        return functools.reduce(jnp.logical_and, whole, True)
+        return functools.reduce(jnp.logical_and, whole, jnp.asarray(True))
 
     def _branches(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         def take(branch: Any) -> list[Any]:

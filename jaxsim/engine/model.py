@@ -67,7 +67,7 @@ class Model:
         return jax.eval_shape(streams.plain_leaves, self.carry)
 
     def unpack(self, arrays: list[Any]) -> Carry:
-        return jax.tree.structure(self.carry).unflatten(arrays)
+        return jax.tree.unflatten(jax.tree.structure(self.carry), arrays)
 
     def _trace(self, fn: Callable[..., PyTree], *, has_carry: bool = True) -> Graph:
         count, structure = len(self.leaves), jax.tree.structure(self.request.setup)
@@ -76,7 +76,7 @@ class Model:
         def flat(*args: Any) -> list[Array]:
             key, *arrays, n = args[count:]
             carry = streams.from_plain_leaves(self.carry, arrays) if has_carry else None
-            return streams.plain_leaves(fn(structure.unflatten(args[:count]), key, carry, n))
+            return streams.plain_leaves(fn(jax.tree.unflatten(structure, args[:count]), key, carry, n))
 
         key = jax.eval_shape(streams.step_key, np.uint64(0), 0)
         return Graph.trace(flat, *self.leaves, key, *carry, np.int64(0))

@@ -127,13 +127,15 @@ class Trace(Watcher):
     at: Any = static(default=None)
 
     def __post_init__(self) -> None:
-        if self.at is not None:
+        if isinstance(self.at, range):
+            vars(self)["at"] = np.arange(self.at.start, self.at.stop, self.at.step)
+        elif self.at is not None:
             vars(self)["at"] = np.atleast_1d(self.at)
 
     def stops(self, steps: int) -> np.ndarray:
         """The steps to sample, sorted and each once."""
         at = np.r_[0, np.geomspace(1, max(steps, 1), 100).round().clip(max=steps)] if self.at is None else self.at
-        return np.unique(at).astype(np.int64)
+        return (at if np.all(at[1:] > at[:-1]) else np.unique(at)).astype(np.int64)
 
     def check_steps(self, steps: int) -> None:
         if self.at is not None:

@@ -167,7 +167,7 @@ def _axes(setup: Setup, sweep: Any, taken: set[int]) -> list[Axis]:
             axis.values[path] = _labels(values)
         for point in range(len(axis)):
             changed = [axis.leaves[i][point] if i in axis.leaves else leaf for i, leaf in enumerate(leaves)]
-            check_parts(structure.unflatten(changed))
+            check_parts(jax.tree.unflatten(structure, changed))
         axes.append(axis)
     return axes
 
@@ -178,7 +178,7 @@ def _columns(key: Any, points: Any) -> dict[str, list[Any]]:
         raise ValueError(f"sweep[{key!r}] must be a list of at least one value.")
     if not isinstance(key, tuple):
         return {key: points}
-    if len(set(key)) < len(key) or any(not np.iterable(point) or len(point) != len(key) for point in points):
+    if len(set(key)) < len(key) or any(not np.iterable(point) or len([*point]) != len(key) for point in points):
         raise ValueError(f"sweep[{key!r}] must be a list of tuples, each with one value for each of {len(key)} paths.")
     return dict(zip(key, map(list, zip(*points, strict=True)), strict=True))
 

@@ -72,7 +72,8 @@ class AlphaRay(Method):
 
     def advance(self, state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
         u = offered_direction(key, state.x)
-        alpha, counts = self.alpha, {"evaluations": 1}
+        alpha = self.alpha
+        counts: dict[str, Number] = {"evaluations": 1}
         if alpha is None:
             alpha, stuck = best_alpha(oracle.value, state.x, hessian_trace(oracle, state.x))
             counts |= {"gradient_evaluations": 1, "no_curvature": stuck}
@@ -101,7 +102,7 @@ class ProjectedRay(Method):
 
     def remember(self, x: Array, key: Array) -> PyTree:
         """Orthonormal rows, with zeros in place of any that the basis does not span."""
-        shape = (self.dimension, x.size) if self.basis is None else jnp.shape(self.basis)
+        shape = (self.dimension or 0, x.size) if self.basis is None else jnp.shape(self.basis)
         if shape[1] != x.size or (self.dimension or 0) > x.size:
             raise ValueError(f"ProjectedRay: a subspace of shape {shape} does not fit {x.size} coordinates.")
         if self.basis is None:

@@ -17,8 +17,8 @@ class Quadratic(Part):
     1.0
     """
 
-    spectrum: Number | None = None
-    matrix: Number | None = None
+    spectrum: Number = None
+    matrix: Number = None
 
     @classmethod
     def isotropic(cls, d: int) -> "Quadratic":

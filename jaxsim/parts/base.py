@@ -40,7 +40,9 @@ def lists_as_arrays(tree: PyTree) -> PyTree:
 
 
 def _holds_code(value: Any) -> bool:
-    return any(callable(v) or isinstance(v, str) or dataclasses.is_dataclass(v) for v in jax.tree.leaves(value))
+    return isinstance(value, bool) or any(
+        callable(v) or isinstance(v, str) or dataclasses.is_dataclass(v) for v in jax.tree.leaves(value)
+    )
 
 
 def _flatten(part: "Part") -> tuple[list[tuple[GetAttrKey, Any]], tuple[Any, ...]]:
@@ -63,7 +65,7 @@ def _unflatten(cls: type, layout: tuple[Any, ...], children: list[Any]) -> Any:
 class Part:
     """A frozen dataclass and a pytree. Its numbers are leaves, so they can be swept and never recompile.
 
-    Subclasses only list their fields. Functions, strings and `static()` fields are part of the program.
+    Subclasses only list their fields. Functions, strings, flags and `static()` fields are part of the program.
     """
 
     def __init_subclass__(cls) -> None:

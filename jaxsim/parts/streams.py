@@ -119,7 +119,8 @@ def plain_leaves(tree: Any) -> list[Array]:
 def from_plain_leaves(like: Any, arrays: list[Array]) -> Any:
     leaves, structure = jax.tree.flatten(like)
     pairs = zip(leaves, arrays, strict=True)
-    return structure.unflatten([jax.random.wrap_key_data(a, dtype=old.dtype) if is_key(old) else a for old, a in pairs])
+    wrapped = [jax.random.wrap_key_data(a, dtype=old.dtype) if is_key(old) else a for old, a in pairs]
+    return jax.tree.unflatten(structure, wrapped)
 
 
 def _signed_words(key: Array, shape: Shape) -> Array:

@@ -102,7 +102,7 @@ class Study:
         checkpoint = self.checkpoint and self.checkpoint / f"{self.name}-{name}.npz"
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RunWarning)
-            self.results[name] = simulate(*args, **{"seed": self.seed, "checkpoint": checkpoint} | options)
+            self.results[name] = simulate(*args, seed=options.pop("seed", self.seed), checkpoint=checkpoint, **options)
         self.notes += [f"{label}: {str(warning.message).split('. ')[0]}." for warning in caught]
         return self.results[name]
 

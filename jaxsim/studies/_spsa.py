@@ -41,7 +41,7 @@ def distinct(name: str, values: list[float]) -> list[float]:
     return sorted(values)
 
 
-def paired_sweep(path: str, values: list[Any], step_sizes: list[js.PowerLaw]) -> dict[Any, Any]:
+def paired_sweep(path: str, values: list[Any], step_sizes: list[Any]) -> dict[Any, Any]:
     """One axis along which each value has its own step size."""
     paths = (path, "method.step_size.scale", "method.step_size.cap")
     return {paths: [(value, law.scale, law.cap) for value, law in zip(values, step_sizes, strict=True)]}

@@ -17,7 +17,7 @@ def run(
     study: Study,
     objective: Function = _spsa.objective_option(),
     start: list[float] = _spsa.start_option(),
-    runs: int = option(4_096, "Runs.", full=20_000),
+    runs: int = option(12_288, "Runs.", full=20_000),
     steps: int = option(400_000, "Steps in a run.", full=2_000_000),
     eps: float = option(0.2, "The gain ε•."),
 ) -> None:

@@ -4,8 +4,11 @@ Progress is the fall in loss from one move at θ = (1, …, 1), over that of an 
 tries many directions from that one point. Along trajectories, each move is scored against its own d_eff.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from jax import Array
+from matplotlib.axes import Axes
 
 import jaxsim as js
 from jaxsim import plots, stats, theory
@@ -14,6 +17,8 @@ from jaxsim.studies._frame import Study, option
 from jaxsim.studies._held import FALL, Held
 
 RANK = 4
+Falls = Callable[[str, js.Method, int, dict], np.ndarray]
+"""From a label, a method, d and a sweep to each run's mean fall in loss."""
 
 
 def spectra(d: int) -> dict[str, np.ndarray]:
@@ -39,61 +44,41 @@ def score(step: js.Step) -> Array:
     return (step.objective(before) - step.objective(step.theta)) / predicted
 
 
-def run(
-    study: Study,
-    runs: int = option(64, "Runs for each case.", full=128),
-    steps: int = option(1_000, "Directions in a run.", full=2_000),
-    dimensions: list[int] = option(
-        (2, 8, 32, 128, 512), "The dimensions d.", full=(2, 4, 8, 16, 64, 256, 1_024, 4_096)
-    ),
-) -> None:
-    def falls(label: str, method: js.Method, d: int, sweep: dict) -> np.ndarray:
-        options = {"runs": runs, "steps": steps, "sweep": sweep, "record": FALL}
-        return study.simulate(label, Held(method), js.Quadratic.isotropic(d), np.ones(d), **options)["fall"].values
+def _progress(falls: Falls, method: js.Method, d: int) -> dict[str, stats.Estimate]:
+    named = spectra(d)
+    samples = falls(f"{type(method).__name__} {d}", method, d, {"objective.spectrum": list(named.values())})
+    line_search = [(h @ h) ** 2 / (2 * h @ h**2) for h in named.values()]
+    return {name: stats.mean(fall / exact) for name, fall, exact in zip(named, samples, line_search, strict=True)}
 
-    progress, parabola, plateau, along = study.axes(4)
-    series: dict[str, list[tuple[stats.Estimate, float, stats.Estimate]]] = {}
-    for d in (dimensions := sorted(set(dimensions))):
-        sweep = {"objective.spectrum": list(spectra(d).values())}
-        pairs = zip(
-            falls(f"alpha ray {d}", js.AlphaRay(), d, sweep),
-            falls(f"oracle {d}", js.RayOracle(), d, sweep),
-            strict=True,
-        )
-        for (name, h), (ray, oracle) in zip(spectra(d).items(), pairs, strict=True):
-            case, exact, d_eff = f"d = {d}, {name}", (h @ h) ** 2 / (2 * h @ h**2), theory.effective_dimension(h, h)
-            series.setdefault(name, []).append((stats.mean(ray / exact), 1 / (2 * d_eff), stats.mean(oracle / exact)))
-            study.check(
-                "The best α-ray makes 1/(2 d_eff) of line search's progress", case, *series[name][-1][:2], within=0.05
-            )
-            study.show(
-                "The ray oracle's progress, beside the α-ray's prediction", case, series[name][-1][2], 1 / (2 * d_eff)
-            )
-    for name, rows in series.items():
-        plots.intervals(
-            dimensions, [row[0] for row in rows], predicted=[row[1] for row in rows], label=name, ax=progress
-        )
-    flat = {d: row for d, row in zip(dimensions, series[f"rank {RANK}"], strict=True) if d >= RANK}
-    for column, name in ((0, "α-ray"), (2, "ray oracle")):
-        implied = [
-            stats.Estimate(0.5 / e.value, 0.5 / e.high, 0.5 / e.low) for e in (row[column] for row in flat.values())
-        ]
-        predicted = None if column else [d * (RANK + 2) / (d + 2) for d in flat]
-        for d, estimate, value in zip(flat, implied, predicted or [], strict=False):
-            study.check(
-                "Flat coordinates are free: d_eff = d(r+2)/(d+2)", f"r = {RANK}, d = {d}", estimate, value, within=0.05
-            )
-        if flat:
-            plots.intervals(list(flat), implied, predicted=predicted, label=name, ax=plateau)
+
+def _law(study: Study, falls: Falls, dimensions: list[int], ax: Axes, plateau: Axes) -> None:
+    ray, oracle = ({d: _progress(falls, m, d) for d in dimensions} for m in (js.AlphaRay(), js.RayOracle()))
+    for name in spectra(2):
+        predicted = [1 / (2 * theory.effective_dimension(*[spectra(d)[name]] * 2)) for d in dimensions]
+        for d, value in zip(dimensions, predicted, strict=True):
+            claim, case = "The best α-ray makes 1/(2 d_eff) of line search's progress", f"{name}, d = {d}"
+            study.check(claim, case, ray[d][name], value, within=0.05)
+            study.show("The ray oracle's progress, beside the α-ray's prediction", case, oracle[d][name], value)
+        plots.intervals(dimensions, [ray[d][name] for d in dimensions], predicted=predicted, label=name, ax=ax)
+    plots.log_axes(ax, dimensions).set(xlabel="d", ylabel="progress", title="α-ray (markers), 1/(2 d_eff) (lines)")
+    if not (flat := [d for d in dimensions if d >= RANK]):
+        return
+
+    def implied(progress: dict[str, stats.Estimate]) -> stats.Estimate:
+        value, low, high = progress[f"rank {RANK}"]
+        return stats.Estimate(0.5 / value, 0.5 / high, 0.5 / low)
+
+    claim, predicted = "Flat coordinates are free: d_eff = d(r+2)/(d+2)", [d * (RANK + 2) / (d + 2) for d in flat]
+    for d, value in zip(flat, predicted, strict=True):
+        study.check(claim, f"r = {RANK}, d = {d}", implied(ray[d]), value, within=0.05)
+    plots.intervals(flat, [implied(ray[d]) for d in flat], predicted=predicted, label="α-ray", ax=plateau)
+    plots.intervals(flat, [implied(oracle[d]) for d in flat], label="ray oracle", ax=plateau)
     plateau.axhline(RANK + 2, color="black", linewidth=0.7)
-    plots.log_axes(progress, dimensions).set(
-        xlabel="d", ylabel="progress", title="α-ray (markers) and 1/(2 d_eff) (lines)"
-    )
-    plots.log_axes(plateau, list(flat)).set(
-        yscale="linear", xlabel="d", ylabel="1/(2·progress)", title=f"Rank {RANK}: the plateau at r + 2"
-    )
+    title = f"Rank {RANK}: the plateau at r + 2"
+    plots.log_axes(plateau, flat).set(yscale="linear", xlabel="d", ylabel="1/(2·progress)", title=title)
 
-    d = dimensions[len(dimensions) // 2]
+
+def _parabola(study: Study, falls: Falls, d: int, ax: Axes) -> None:
     h = spectra(d)["λ = 1/i"]
     alphas = theory.best_alpha(h, h) * np.linspace(0.25, 2.25, 9)
     changes = -falls("parabola", js.AlphaRay(1.0), d, {"objective.spectrum": [h], "method.inner.alpha": alphas})[0]
@@ -103,27 +88,37 @@ def run(
         study.check(claim, f"d = {d}, α = {alpha:.3g}", estimate, value, low=value - margin, high=value + margin)
     linear, square = np.linalg.lstsq(np.c_[alphas, alphas**2], changes)[0]
     study.check(claim, "the best α", stats.ratio(-linear, 2 * square), theory.best_alpha(h, h), within=0.05)
-    plots.intervals(alphas, measured, predicted=expected, ax=parabola).set(
-        xlabel="α", ylabel="E ΔL", title=f"d = {d}, λ = 1/i"
-    )
+    plots.intervals(alphas, measured, predicted=expected, ax=ax)
+    ax.set(xlabel="α", ylabel="E ΔL", title=f"d = {d}, λ = 1/i")
 
+
+def _trajectories(study: Study, runs: int, d: int, ax: Axes) -> None:
     chosen, moves = {name: spectra(d)[name] for name in ("λ = 1/i", "condition 100")}, 40 * d
     d_eff = js.Trace(lambda step: theory.effective_dimension_at(step.objective, step.theta), whole_step=True)
     record = {"score": js.Mean(score, whole_step=True), "d_eff": d_eff}
-    options = {
-        "runs": 2 * runs,
-        "steps": moves,
-        "sweep": {"objective.spectrum": list(chosen.values())},
-        "record": record,
-    }
-    result = study.simulate("trajectories", js.AlphaRay(), js.Quadratic(h), np.ones(d), **options)
+    options = {"runs": runs, "steps": moves, "sweep": {"objective.spectrum": list(chosen.values())}, "record": record}
+    result = study.simulate("trajectories", js.AlphaRay(), js.Quadratic.isotropic(d), np.ones(d), **options)
+    claim = "The law holds along whole trajectories (progress over prediction)"
     for i, name in enumerate(chosen):
-        point, case = result.isel({"objective.spectrum": i}), f"d = {d}, {name}, {moves:,} moves"
-        study.check(
-            "The law holds along whole trajectories (progress over prediction)",
-            case,
-            stats.mean(point["score"]),
-            1,
-            within=0.05,
-        )
-        plots.paths(point, "d_eff", samples=0, label=name, ax=along).set(title=f"d_eff along trajectories, d = {d}")
+        point = result.isel({"objective.spectrum": i})
+        study.check(claim, f"{name}, d = {d}, {moves:,} moves", stats.mean(point["score"]), 1, within=0.05)
+        plots.paths(point, "d_eff", samples=0, label=name, ax=ax).set(title=f"d_eff along trajectories, d = {d}")
+
+
+def run(
+    study: Study,
+    runs: int = option(64, "Runs for each case.", full=128),
+    steps: int = option(1_000, "Directions in a run.", full=2_000),
+    dimensions: list[int] = option((2, 8, 32, 128, 512), "The values of d.", full=(2, 4, 8, 16, 64, 256, 1_024, 4_096)),
+) -> None:
+    def falls(label: str, method: js.Method, d: int, sweep: dict) -> np.ndarray:
+        options = {"runs": runs, "steps": steps, "sweep": sweep, "record": FALL}
+        return study.simulate(label, Held(method), js.Quadratic.isotropic(d), np.ones(d), **options)["fall"].values
+
+    if (dimensions := sorted(set(dimensions)))[0] < 2:
+        raise ValueError(f"dimensions must be at least 2, but they are {dimensions}.")
+    progress, parabola, plateau, along = study.axes(4)
+    middle = dimensions[len(dimensions) // 2]
+    _law(study, falls, dimensions, progress, plateau)
+    _parabola(study, falls, middle, parabola)
+    _trajectories(study, 2 * runs, middle, along)

@@ -2,7 +2,7 @@
 
 No theory predicts this. Each run's end is polished by gradient descent, and the best basin is the lowest that any
 run found. A diverged run counts as a miss. The default is a Rastrigin function in two dimensions, with its best basin
-first at the distance gain's centre and then away from it. The wide gain is constant, at the distance gain's first value.
+first at the distance gain's centre and then away from it. The wide gain is constant, at that gain's first value.
 """
 
 import jax.numpy as jnp

@@ -55,11 +55,11 @@ def run(
         ),
     ):
         if predicted > 0:
-            level = stats.Estimate(*np.sqrt(np.maximum(stats.ratio(margin, noise_term), 0)))
+            found = stats.Estimate(*np.sqrt(np.maximum(stats.ratio(margin, noise_term), 0)))
             study.check(
                 "Noise ends zig-zag's advantage at the predicted σ",
                 case,
-                level,
+                found,
                 np.sqrt(predicted / per_variance),
                 within=0.2,
             )

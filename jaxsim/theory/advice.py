@@ -71,6 +71,10 @@ class Outlook:
         if self.asymptotic:
             return f"Asymptotic: expect about {self.excess:.2f} times the exact Σ."
         worst = max(self.factors, key=lambda cause: abs(np.log(self.factors[cause])))
+        if abs(self.excess - 1) < TOLERANCE:
+            return (
+                f"Borderline: effects that partly cancel leave about {self.excess:.2f} times Σ, and {_CAUSES[worst]}."
+            )
         return f"Not yet asymptotic: expect about {self.excess:.3g} times the exact Σ, because {_CAUSES[worst]}."
 
 

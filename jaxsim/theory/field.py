@@ -67,7 +67,10 @@ class Field:
         key = jax.random.key(0)  # A trial step finds shapes that do not fit.
         with explained_tracing():
             jax.eval_shape(lambda: method.step(method.init(start, objective, key)[0], objective, key, 1))
-        if n is None and len({float(self.gain.radius(jnp.asarray(self.start), 0.0, 10**k)) for k in range(10)}) > 1:
+        if (
+            n is None
+            and len({float(self.gain.radius(jnp.asarray(self.start), jnp.zeros(()), 10**k)) for k in range(10)}) > 1
+        ):
             raise NoTheoryError("The gain changes with the step, and θ* and Σ with it. Pass n= to fix it at step n.")
         self.local = _as_numpy(lambda x: (self.loss(x), jax.grad(self.loss)(x), jax.hessian(self.loss)(x)))
         self._terms = _over_points(self._probe)

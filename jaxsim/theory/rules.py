@@ -129,20 +129,18 @@ class Law:
 
     def covariance(self, rule: Rule) -> np.ndarray:
         """E ξξᵀ: exact for the built-in draws, and otherwise by the rule."""
-        variance = {Uniform: 1 / 3, Rademacher: 1, Gaussian: 1, Sphere: 1 / self.d}.get(type(self.base))
-        return (
-            rule.outer(rule.xi, rule.xi)
-            if variance is None
-            else variance * np.sum(self.lag_weights**2) * np.eye(self.d)
-        )
+        variances: dict[type, float] = {Uniform: 1 / 3, Rademacher: 1, Gaussian: 1, Sphere: 1 / self.d}
+        if type(self.base) not in variances:
+            return rule.outer(rule.xi, rule.xi)
+        return variances[type(self.base)] * np.sum(self.lag_weights**2) * np.eye(self.d)
 
     def rules(self, samples: int, *, quick: bool = False) -> tuple[list[Rule], bool]:
         """Either (a fine and a coarse quadrature, True), or (independent replicates, False)."""
         if isinstance(self.exploration, Cycle):
-            return [self._periodic(_MOST_NODES), self._periodic(_MOST_NODES // 2)], True
+            return [self._periodic(self.exploration, count) for count in (_MOST_NODES, _MOST_NODES // 2)], True
         for count in range(_MOST_NODES, _FEWEST_NODES - 1, -1):
             factors = self._factors(count)
-            size = factors and np.prod([float(len(f.weights)) for f in factors]) ** len(self.lag_weights)
+            size = np.prod([float(len(f.weights)) for f in factors]) ** len(self.lag_weights)
             if not factors or (size > _GRID_POINTS and count == _FEWEST_NODES):
                 break
             if size <= (samples if quick else _GRID_POINTS):
@@ -177,8 +175,8 @@ class Law:
         points, weights = _product([one] * draws)
         return Grid(*self._step(points.reshape(-1, draws, self.d + 1)), weights, one.weights, draws)
 
-    def _periodic(self, count: int) -> Periodic:
-        rows = np.asarray(self.exploration.rows, float)  # type: ignore[attr-defined]
+    def _periodic(self, cycle: Cycle, count: int) -> Periodic:
+        rows = np.asarray(cycle.rows, np.float64)
         points, weights = _product([Nodes(rows, np.full(len(rows), 1 / len(rows))), self._normal(count)])
         return Periodic(points[:, :-1], points[:, -1], weights, len(rows))
 

@@ -125,17 +125,20 @@ def analyze_field(field: Field, samples: int) -> Analysis:
     parts, errors = _pooled(functools.partial(_covariance_parts, field, x), rules, is_quadrature)
     points = sum(len(rule.weights) for rule in used)
     return Analysis(
-        x,
-        error + np.abs(step),
-        roots.polish(*descent, roots.follow(*descent, x)),
-        float(value),
-        float(1 / quick.mean(field.terms(x, quick.xi, quick.z)[1])),
-        jacobian,
-        hessian,
-        field.law.covariance(rules[0]),
-        *parts[:4],
-        errors[4],
-        f"{'quadrature' if is_quadrature else 'quasi-Monte Carlo'} on {points:,} points",
+        theta=x,
+        theta_error=error + np.abs(step),
+        optimum=roots.polish(*descent, roots.follow(*descent, x)),
+        value=float(value),
+        gain=float(1 / quick.mean(field.terms(x, quick.xi, quick.z)[1])),
+        jacobian=jacobian,
+        hessian=hessian,
+        exploration_covariance=field.law.covariance(rules[0]),
+        nu=parts[0],
+        rest=parts[1],
+        cross=parts[2],
+        noise=parts[3],
+        covariance_error=errors[4],
+        integration=f"{'quadrature' if is_quadrature else 'quasi-Monte Carlo'} on {points:,} points",
     )
 
 
