@@ -151,7 +151,7 @@ def log_axes(ax: Axes, x: ArrayLike | None = None) -> Axes:
     """Make both axes logarithmic, with ticks at these x."""
     ax.set(xscale="log", yscale="log")
     if x is not None and len(ticks := np.asarray(x, float)) <= 8:
-        ax.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        ax.set_xticks(ticks, [f"{tick:.3g}" if tick < 1 else f"{tick:g}" for tick in ticks])
         ax.xaxis.set_minor_locator(ticker.NullLocator())
     return ax
 
