@@ -86,7 +86,7 @@ def mean(samples: ArrayLike, level: float = 0.95) -> Estimate:
     """The mean of one number a run.
 
     >>> print(js.stats.mean([1.0, 2.0, 3.0, 4.0, 5.0]))
-    3 [1.04, 4.96]
+    3 [1.037, 4.963]
     """
     runs = _runs(samples)
     return _interval(runs.mean(), runs, level)

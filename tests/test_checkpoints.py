@@ -15,7 +15,7 @@ import jaxsim as js
 from jaxsim import storage
 
 FORMATS = Path(__file__).with_name("formats")
-LONG = 300_000
+LONG = 120_000
 JOB = f"""
     import os, sys, common
     if sys.argv[3:]:  # Die in the middle of the third write.

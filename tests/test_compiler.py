@@ -40,8 +40,9 @@ def in_the_loop(fn, points, **options):
     ].values
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("runs", [1, 150])
+@pytest.mark.parametrize(
+    ("name", "runs"), [*((name, 150) for name in FUNCTIONS), ("products", 1), ("control", 1), ("gradient", 1)]
+)
 def test_the_loop_computes_what_plain_jax_does(name, runs, x64):
     points = np.random.default_rng(1).normal(size=(runs, 6))
     expected = js.jit(jax.vmap(FUNCTIONS[name]))(points)

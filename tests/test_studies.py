@@ -12,13 +12,7 @@ SMALL = {
     "compare": {"runs": 64, "steps": 20_000, "eps": 0.1},
     "cross-terms": {"objective": lambda x: (x**2).sum() + 3, "start": [0.0], "steps": 2_000},
     "deff": {"dimensions": [8]},
-    "escape": {
-        "objective": lambda x: ((x**2 - 1) ** 2 + 0.5 * x).sum() + 1,
-        "start": [1.0],
-        "runs": 200,
-        "scale": 0.002,
-        "eps": [0.35],
-    },
+    "escape": {"runs": 100, "steps": 10_000, "eps": [0.4]},
     "mnist": {"runs": 8, "steps": 1_000},
     "noise": {"runs": 2_048, "steps": 30_000, "sigma": [1.0], "eps": 0.2},
     "stability": {"runs": 1_000, "steps": 2_000},
@@ -31,7 +25,7 @@ EXPECTED = {
     "compare": [H, H],
     "cross-terms": [H, H, F, H],
     "deff": [H, H, H, H],
-    "escape": [H, H],  # The constant gain is too narrow to smooth the poor basin away, and the others are not.
+    "escape": [H, H],
     "mnist": [F, F, N],  # So few moves cannot reach the loss.
     "noise": [H, H, H],
     "stability": [H, H, F],
@@ -50,6 +44,11 @@ def test_a_small_study_reaches_its_verdicts(name, tmp_path):
     with xr.open_datatree(tmp_path / f"{name}.nc") as stored:
         assert stored.sizes["finding"] == len(study.findings) and set(stored.children) == set(study.results)
     assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_escape_claims_nothing_if_no_run_leaves_the_first_basin():
+    with pytest.raises(ValueError, match="No run found a better basin"):
+        studies.run("escape", objective=lambda x: x @ x, start=[1.0], runs=8, steps=1_000, eps=[0.4])
 
 
 def command(*args):

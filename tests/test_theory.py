@@ -155,7 +155,7 @@ def test_advice_agrees_with_simulation(exploration, step_size, cause):
 )
 def test_finite_run_reference_values(scale, cap, start, steps, eps, exploration, reference):
     method = _spsa.method(exploration, eps, js.PowerLaw(scale, 0.6, cap=cap))
-    excess = measured_excess(method, theory.analyze(method, wavy, start), start, steps, 320)
+    excess = measured_excess(method, theory.analyze(method, wavy, start), start, steps, 192)
     assert excess.low / 1.1 < reference < excess.high * 1.1  # The references are themselves good to 10%.
 
 

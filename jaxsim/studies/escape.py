@@ -58,9 +58,11 @@ def run(
             depth = study.simulate(f"{title}, {name}, polished", polish, loss, ends, **options)["depth"]
             depths[name] = np.where(result["diverged"], np.nan, depth.values.reshape(len(eps), runs))
         best = np.nanmin([local.value, *np.ravel(list(depths.values()))])
-        reached = {
-            name: depth <= best + 1e-3 * (local.value - best) + 1e-6 * (1 + abs(best)) for name, depth in depths.items()
-        }
+        if best > local.value - 1e-6 * (1 + abs(best)):
+            raise ValueError(
+                f"No run found a better basin than the start's ({title}). Start in a poor one, or raise scale or eps."
+            )
+        reached = {name: depth <= best + 1e-3 * (local.value - best) for name, depth in depths.items()}
         for name, flags in reached.items():
             shares = [stats.proportion(row) for row in flags]
             for e, share in zip(eps, shares, strict=True):
