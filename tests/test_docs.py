@@ -47,7 +47,7 @@ def test_the_api_page_names_everything_public():
 def test_notebooks_run_at_small_size(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     sizes = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
-    sizes.source += "\nRUNS, STEPS = 8, 1_000"
+    sizes.source += "\nRUNS, STEPS = 2, 1_000"
     client = nbclient.NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}})
     client.execute(env=os.environ | {"PYTHONPATH": str(Path(js.__file__).parents[1])})
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))

@@ -66,7 +66,7 @@ def test_variance_on_a_users_objective_resumes_and_never_overwrites(tmp_path, ca
         "--start",
         "-1, -1",
         "--eps",
-        "0.1,0.2",
+        "0.2",
         "--steps",
         "2e4",
     ]

@@ -42,9 +42,9 @@ def skewed(x):
     return x @ SKEWED @ x / 2 + 0.2 * jnp.sin(2 * x[0] + x[1]) + 0.3
 
 
-class Triangular(js.Independent):
+class Cubed(js.Independent):
     def sample(self, key, x):
-        return jax.random.triangular(key, -1.0, 0.0, 1.0, x.shape, x.dtype)
+        return jax.random.uniform(key, x.shape, x.dtype, -1, 1) ** 3
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ class Triangular(js.Independent):
         (js.SPSA1, js.ObjectiveGain(0.3, -2.0), js.ZigZag(js.Rademacher()), 0.3),
         (js.SPSA2, 0.4, js.ZigZag(js.Uniform()), 0.01),
         (js.SPSA1, 0.4, js.Cycle([[1, 0], [0, 1], [-1, -1]]), 0.1),
-        (js.SPSA1, 0.4, Triangular(), 0.0),
+        (js.SPSA1, 0.4, Cubed(), 0.0),
     ],
 )
 def test_theory_matches_the_methods_own_updates_at_the_root(kind, gain, exploration, sigma):

@@ -21,7 +21,7 @@ class Classifier(Part):
 
     def __call__(self, theta: PyTree) -> Array:
         logits = self.logits(theta)
-        chosen = jnp.sum(logits * jax.nn.one_hot(self.labels, self.classes, dtype=logits.dtype), axis=1)
+        chosen = jnp.sum(logits * jax.nn.one_hot(self.labels, self.classes, dtype=jnp.result_type(logits)), axis=1)
         return jnp.mean(jax.nn.logsumexp(logits, axis=1) - chosen)
 
     def _dense(self, layer: PyTree, inputs: Array) -> Array:

@@ -62,7 +62,8 @@ def run(
     loss, held_out = (js.SoftmaxRegression(images[i : i + IMAGES], labels[i : i + IMAGES]) for i in (0, IMAGES))
 
     def simulate(label: str, method: js.Method, moves: int, **options: object) -> xr.Dataset:
-        at = np.r_[np.linspace(0, moves, 101), np.geomspace(1, moves, 25)].round()
+        points = min(steps // 100, 100)
+        at = np.r_[np.linspace(0, moves, points + 1), np.geomspace(1, moves, points // 4)].round()
         spent = js.Trace(
             lambda step: step.counts["evaluations"] + step.counts["gradient_evaluations"], at, whole_step=True
         )
