@@ -54,7 +54,8 @@ class Batch:
             return NamedSharding(self.tiling.mesh, self.tiling.spec(leaf.ndim) if lanes else PartitionSpec())
 
         if self.tiling.mesh.size == 1:
-            return jax.device_put(tree, self.tiling.mesh.devices[0])
+            # A CPU program takes NumPy arrays for far less than a device_put costs for each tile.
+            return tree if lanes and self.tiling.target.cpu else jax.device_put(tree, self.tiling.mesh.devices[0])
         return jax.device_put(tree, jax.tree.map(place, tree))
 
     def inputs(self, tile: range) -> Inputs:
