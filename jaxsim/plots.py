@@ -216,7 +216,7 @@ def heatmap(
         axis.set_label_text(dim)
     shares = result["diverged"].mean("run").transpose(*dims).values
     box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    for row, column in np.argwhere(shares > 0):
+    for row, column in np.argwhere(shares > 0).tolist():
         ax.text(column, row, f"×{100 * shares[row, column]:.3g}%", ha="center", va="center", size="x-small", bbox=box)
     if shares.any():
         ax.set_title("× share of runs that diverged", loc="right", size="small")

@@ -124,7 +124,7 @@ class Batch:
 
     def schedule(self, done: int, end: int) -> np.ndarray:
         """The stops of one call; see `Program.advance`. It ends early if the buffers fill."""
-        first, last = self.all_stops.searchsorted([done, end], "right")
+        first, last = map(int, self.all_stops.searchsorted([done, end], "right"))
         count = min(last - first, self.tiling.stops)
         schedule = np.zeros((self.tiling.stops + 1, len(self.stops) + 2), np.int64)
         if count:

@@ -60,7 +60,8 @@ def _run_in_rounds(batch: Batch, checkpoint: Checkpoint, every: float, stop: thr
 
 
 def _refuse_bad_starts(batch: Batch) -> None:
-    if hosts.any_of(not all(np.isfinite(batch.model.unpack(carry).state.x).all() for carry in batch.carries)):
+    starts = [np.asarray(batch.model.unpack(carry).state.x) for carry in batch.carries]
+    if hosts.any_of(not all(np.isfinite(x).all() for x in starts)):
         raise ValueError(f"theta0 gave NaN or infinity in {batch.request.dtype}. Start from finite numbers.")
 
 

@@ -22,9 +22,9 @@ def run(
     eps: float = option(0.2, "The gain ε•."),
 ) -> None:
     ends = steps // 2 ** np.arange(5)[::-1]
-    kept = ends - [_spsa.burn_in(end) for end in ends]
+    kept = ends - [_spsa.burn_in(end) for end in ends.tolist()]
     limit = theory.analyze(_spsa.method(js.Uniform(), eps), objective, start)
-    step_size = theory.power_law(limit, _spsa.burn_in(ends[0]), relaxations=15)
+    step_size = theory.power_law(limit, _spsa.burn_in(int(ends[0])), relaxations=15)
     record = _spsa.windows(ends) | {"iterate": js.Trace(at=ends)}
     method = _spsa.method(js.Uniform(), eps, step_size)
     result = study.simulate("runs", method, objective, start, runs=runs, steps=steps, record=record)
