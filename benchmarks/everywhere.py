@@ -1,7 +1,7 @@
 """`simulate` over plain jit(vmap(scan)) of the same method's pure step, across methods, objectives, records and sizes.
 
-Both sides run for about the same short time, so `simulate`'s fixed cost of tracing counts against it. A cell is the
-ratio of warm rates, and in brackets the seconds that jaxsim's first call spends compiling.
+A cell is the ratio of the two warm rates. jaxsim's is over a whole call, at least three times as long as its fixed
+cost, which the last rows give. Arguments choose rows by the start of their names.
 """
 
 import sys
@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from timing import cold_and_warm, print_machine, print_row, seconds, wavy
+from timing import print_machine, print_row, seconds, wavy
 
 import jaxsim as js
 
-SIZES = [(1, 1), (3, 100_000), (50, 100), (5_000, 1), (5_000, 100)]
-SECONDS = 0.3
+SIZES = [(1, 1), (3, 100), (50, 1), (50, 100), (5_000, 1), (5_000, 100), (1, 100_000), (3, 100_000), (50, 100_000)]
+SECONDS, LEAST_STEPS, MOST_SAMPLES = 0.4, 38, 2 * 10**7
 SPSA = js.SPSA1(1e-9, js.DistanceGain(0.1), js.ZigZag(js.Uniform()))
 
 
@@ -56,12 +56,15 @@ METHODS = {
 RECORDS = {
     "Mean": lambda steps: js.Mean(jax.grad(square)),
     "FirstHit": lambda steps: js.FirstHit(square, below=0.1),
-    "Trace": lambda steps: js.Trace(square, at=np.arange(min(steps, 10**6))),
+    "Trace": lambda steps: js.Trace(square, at=range(1, steps + 1)),
 }
+ROWS = {name: (SPSA, problem, None) for name, problem in OBJECTIVES.items()}
+ROWS |= {name: (method, on_vector(square), None) for name, method in METHODS.items()}
+ROWS |= {name: (SPSA, on_vector(square), record) for name, record in RECORDS.items()}
 
 
-def plain(method, objective, start, runs, record):
-    def one_run(key, start, steps):
+def plain_rate(method, objective, start, runs, steps, record):
+    def one_run(key, start):
         def step(carry, n):
             state = method.step(carry[0], objective, jax.random.fold_in(key, n), n)[0]
             value = None if record is None else record.fn(state.theta)
@@ -73,40 +76,42 @@ def plain(method, objective, start, runs, record):
         )
         return state.x, total, path
 
-    program = jax.jit(jax.vmap(one_run, (0, 0, None)), static_argnums=2)
-    starts = jax.tree.map(lambda leaf: np.stack([leaf] * runs), start)
-
-    def job(steps):
-        with jax.enable_x64(True):
-            return program(jax.random.split(jax.random.key(0), runs), starts, steps)
-
-    return job
-
-
-def rate(job, steps):
-    """Steps a second, and the compile time."""
-    cold, warm = cold_and_warm(lambda: job(steps), 1)
-    if warm < SECONDS / 2:
-        longer = int(steps * min(SECONDS / warm, 200))
-        return longer / cold_and_warm(lambda: job(longer), 1)[1] if job.__name__ == "job" else rate(job, longer)[
-            0
-        ], cold - warm
-    return steps / warm, cold - warm
+    with jax.enable_x64(True):
+        args = jax.random.split(jax.random.key(0), runs), jax.tree.map(lambda leaf: np.stack([leaf] * runs), start)
+        program = jax.jit(jax.vmap(one_run)).lower(*args).compile()
+        first = seconds(lambda: program(*args))
+        return steps / min(first, *(seconds(lambda: program(*args)) for _ in range(2 * (first < 1))), np.inf)
 
 
 def cell(method, problem, record, d, runs):
+    """The ratio, the seconds that the first call spends compiling, and the seconds of a call of one step."""
     objective, start = problem(d)
 
-    def ours(steps):
+    def timed(steps):
         records = record and {"kept": record(steps)}
-        return js.simulate(method, objective, start, runs=runs, steps=steps, record=records, progress=False)
+        return seconds(
+            lambda: js.simulate(method, objective, start, runs=runs, steps=steps, record=records, progress=False)
+        )
 
-    first = int(np.clip(3e6 / (d * runs + 30), 6, None))
-    (fast, compiling), slow = (
-        rate(ours, first),
-        rate(plain(method, objective, start, runs, record and record(1)), first)[0],
-    )
-    return f"{fast / slow:.1f} ({compiling:.1f})"
+    cold, fixed = timed(1), timed(1)
+    wanted, steps = max(SECONDS, 4 * fixed), max(30_000 // (d * runs), LEAST_STEPS)
+    most = MOST_SAMPLES // runs if record and isinstance(record(1), js.Trace) else 10**9
+    while (took := timed(steps)) < 0.75 * wanted and steps < most:
+        steps = min(int(steps * wanted / max(took - fixed, wanted / 20)), most)
+    rate = steps / (min(took, timed(steps)) if took < 2 else took)
+    slow = plain_rate(method, objective, start, runs, max(steps // 16, LEAST_STEPS), record and record(1))
+    return rate / slow, cold - fixed, fixed
+
+
+def table(names, sizes):
+    print_row("d × runs", *(f"{d:,} × {runs:,}" for d, runs in sizes))
+    print_row(*["---"] * (len(sizes) + 1))
+    cells = []
+    for name in names:
+        cells.append([cell(*ROWS[name], d, runs) for d, runs in sizes])
+        print_row(name, *(f"{ratio:.1f}" if ratio < 10 else f"{ratio:.0f}" for ratio, _, _ in cells[-1]))
+    for title, times in zip(("Compiling", "A call of one step"), np.transpose(cells, (2, 1, 0))[1:], strict=True):
+        print_row(f"{title}, s: median (most)", *(f"{np.median(t):.2f} ({t.max():.2f})" for t in times))
 
 
 def theory():
@@ -119,13 +124,9 @@ def theory():
 
 
 if __name__ == "__main__":
-    rows = {name: (SPSA, problem, None) for name, problem in OBJECTIVES.items()}
-    rows |= {name: (method, on_vector(square), None) for name, method in METHODS.items()}
-    rows |= {name: (SPSA, on_vector(square), record) for name, record in RECORDS.items()}
+    chosen = tuple(sys.argv[1:]) or ("",)
     print_machine()
-    print_row("d × runs", *(f"{d:,} × {runs:,}" for d, runs in SIZES))
-    print_row(*["---"] * (len(SIZES) + 1))
-    for name in sys.argv[1:] or rows:
-        print_row(name, *(cell(*rows[name], d, runs) for d, runs in SIZES))
-    if not sys.argv[1:]:
+    if names := [name for name in ROWS if name.startswith(chosen)]:
+        table(names, SIZES)
+    if "theory".startswith(chosen):
         theory()

@@ -13,8 +13,8 @@ from jax import Array, lax
 from jaxsim.blackbox.box import Box
 from jaxsim.compiler.cache import cached
 from jaxsim.compiler.graph import Graph, calls_python, digest, explained_tracing
-from jaxsim.compiler.options import jit
-from jaxsim.compiler.whole import as_one_kernel, fits_one_kernel
+from jaxsim.compiler.options import compiler_options
+from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.methods.base import Exchange, MeasuringMethod, State
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree
@@ -65,12 +65,13 @@ class Machine:
 
         def on_words(words: Array) -> Array:  # As 32-bit words, the buffer passes whatever the caller's x64 is.
             buffer = lax.bitcast_convert_type(words, np.float64)
-            (out,) = as_one_kernel(graph, buffer) if fits_one_kernel(graph) else graph(buffer)
+            (out,) = as_one_kernel(graph, buffer)
             return lax.bitcast_convert_type(out, np.uint32)
 
+        program = jax.jit(on_words, compiler_options=compiler_options(one_kernel=True))
         name = (digest(graph, consts=True), object() if calls_python(graph) else None)
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            compiled = cached(name, lambda: jit(on_words).lower(np.zeros((self.size, 2), np.uint32)).compile())
+            compiled = cached(name, lambda: program.lower(np.zeros((self.size, 2), np.uint32)).compile())
         return lambda buffer: np.array(compiled(buffer.view(np.uint32).reshape(-1, 2))).reshape(-1).view(np.float64)
 
     def _key(self, buffer: Array, n: Any) -> Array:

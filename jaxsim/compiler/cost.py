@@ -6,7 +6,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from jaxsim.compiler.fusion import is_cheap
 from jaxsim.compiler.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
-from jaxsim.compiler.rewrite import product_size
+from jaxsim.compiler.rewrite import is_small_product, product_size
 
 _COSTLY = 25
 _WHILE_TRIPS = 100
@@ -18,7 +18,7 @@ class Cost(NamedTuple):
     work: float
     """In cheap operations on one number."""
     products: float
-    """The part of the work that is in matrix products."""
+    """The part of the work that is in matrix products large enough for a library."""
     widest: int
     """The most numbers in one computed array."""
 
@@ -37,7 +37,7 @@ def estimate(jaxpr: Jaxpr) -> Cost:
         widest = max(widest, 1, *(cost.widest for cost in inner))
         if name == "dot_general":
             work += product_size(eqn) / 2
-            products += product_size(eqn) / 2 if size > 1 else 0
+            products += 0 if is_small_product(eqn) else product_size(eqn) / 2
         elif "callback" in name:
             work += _CALLBACK
         elif name not in VIEWS:

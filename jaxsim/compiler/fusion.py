@@ -8,8 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn
 
 from jaxsim.compiler.graph import VIEWS, Graph, bind, is_elementwise, live_equations, read, shape_of, size_of, variables
@@ -85,14 +87,32 @@ def stored_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> set[Any]:
         steps = {out: _cost(eqn)}
         for var in variables(eqn.invars):
             steps |= work.get(var, {var: _LOAD if size_of(var) > 1 else 0})
-        if out in shared and (out in stretched or out in outputs or sum(steps.values()) >= _WORTH_STORING):
+        is_worth_it = out in stretched or out in outputs or sum(steps.values()) >= _WORTH_STORING
+        if (out in shared and is_worth_it) or _merges_last_axis(eqn):
             stored.add(out)
         else:
             work[out] = steps
     return stored
 
 
-def stage(graph: Graph, fixed: Sequence[Any], *, barriers: bool) -> Callable[..., list[Any]]:
+@jax.jit
+def _copies(*values: Any) -> list[Array]:
+    return [jnp.copy(value) for value in values]
+
+
+def fence(*values: Any) -> list[Array]:
+    """The values, stored: XLA fuses nothing across a call that it may not inline, and drops the copies."""
+    return set_xla_metadata(_copies(*values), inlineable="false")
+
+
+def _emit(eqn: JaxprEqn, ins: list[Any], cpu: bool) -> list[Any]:
+    """XLA would drop a barrier before it fuses, and cannot have one inside a kernel."""
+    if eqn.primitive.name == "optimization_barrier":
+        return fence(*ins) if cpu else ins
+    return bind(eqn, ins)
+
+
+def stage(graph: Graph, fixed: Sequence[Any], *, cpu: bool) -> Callable[..., list[Any]]:
     """Compute all that follows from the first arguments now. Returns the rest, as a function of the others."""
     known = dict(zip(graph.inputs, [*graph.consts, *fixed], strict=False))
     changing = graph.inputs[len(known) :]
@@ -100,27 +120,24 @@ def stage(graph: Graph, fixed: Sequence[Any], *, barriers: bool) -> Callable[...
     for eqn in live_equations(graph.jaxpr):
         invariant = not eqn.effects and all(var in known for var in variables(eqn.invars))
         if invariant:
-            known.update(zip(eqn.outvars, bind(eqn, read(known, eqn.invars)), strict=True))
+            known.update(zip(eqn.outvars, _emit(eqn, read(known, eqn.invars), cpu), strict=True))
         if not invariant or eqn.primitive.name in VIEWS:  # A view costs nothing inside, and memory outside.
             inside.append(eqn)
     # XLA multiplies a row by a matrix several times faster than a matrix by a vector.
-    turned = {eqn: known[eqn.invars[0]].T for eqn in inside if barriers and _is_matvec(eqn) and eqn.invars[0] in known}
-    stored = stored_values(inside, variables(graph.jaxpr.outvars)) if barriers else set()
+    turned = {eqn: known[eqn.invars[0]].T for eqn in inside if cpu and _is_matvec(eqn) and eqn.invars[0] in known}
+    stored = stored_values(inside, variables(graph.jaxpr.outvars)) if cpu else set()
 
     def rest(*args: Any) -> list[Any]:
         env = known | dict(zip(changing, args, strict=True))
         for eqn in inside:
             ins = read(env, eqn.invars)
             if eqn in turned:
-                outs = [
-                    jnp.matmul(ins[1][None], turned[eqn], preferred_element_type=eqn.params["preferred_element_type"])[
-                        0
-                    ]
-                ]
+                dtype = eqn.params["preferred_element_type"]
+                outs = [jnp.matmul(ins[1][None], turned[eqn], preferred_element_type=dtype)[0]]
             else:
-                outs = ins if eqn.primitive.name == "optimization_barrier" and not barriers else bind(eqn, ins)
+                outs = _emit(eqn, ins, cpu)
             for var, out in zip(eqn.outvars, outs, strict=True):
-                env[var] = lax.optimization_barrier(out) if var in stored else out
+                env[var] = fence(out)[0] if var in stored else out
         return read(env, graph.jaxpr.outvars)
 
     return rest

@@ -99,6 +99,14 @@ def read(env: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:
     return [atom.val if isinstance(atom, Literal) else env[atom] for atom in atoms]
 
 
+def replay(graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+    """Run a graph just as it is."""
+    env = dict(zip(graph.inputs, inputs, strict=True))
+    for eqn in live_equations(graph.jaxpr):
+        env.update(zip(eqn.outvars, bind(eqn, read(env, eqn.invars)), strict=True))
+    return read(env, graph.jaxpr.outvars)
+
+
 def evaluate(graph: Graph, inputs: Sequence[Any], rule: Rule) -> list[Any]:
     """Run a graph with `rule` in place of each primitive. Calls are inlined, and repeated work is done once."""
     seen: dict[Any, tuple[Any, Sequence[Any]]] = {}

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.fusion import stage
+from jaxsim.compiler.fusion import fence, stage
 from jaxsim.compiler.graph import Graph, bind, is_choice, is_elementwise, is_optional, shape_of, size_of
 from jaxsim.compiler.rewrite import REDUCTIONS, multiply_and_fold, product_size
 
@@ -39,7 +39,6 @@ class Batcher:
 
     width: int
     cpu: bool
-    barriers: bool
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         name, varies = eqn.primitive.name, any(isinstance(arg, Lanes) for arg in args)
@@ -100,7 +99,7 @@ class Batcher:
                 return [spread(out, self.width) if varies else out for out in graph(*operands, rule=self)]
 
             whole = Graph.trace(batched)
-            return stage(Graph(whole.jaxpr, []), [], barriers=self.barriers)(*whole.consts)
+            return stage(Graph(whole.jaxpr, []), [], cpu=self.cpu)(*whole.consts)
 
         def mark(arrays: Sequence[Array]) -> list[Any]:
             return [Lanes(array) if varies else array for array in arrays]
@@ -114,6 +113,8 @@ class Batcher:
             kept = {id(var): value for var, value in zip(skip.jaxpr.outvars, mark(held), strict=True)}
             values = [kept.get(id(var), value) for var, value in zip(skip.jaxpr.invars, operands, strict=True)]
             # Tied to the count, the work cannot be hoisted out of this loop and so be done at every step.
-            return take(work, lax.optimization_barrier((count, values))[1])
+            arrays, structure = jax.tree.flatten(values)
+            tied = fence(count, *arrays) if self.cpu else lax.optimization_barrier([count, *arrays])
+            return take(work, jax.tree.unflatten(structure, tied[1:]))
 
         return mark(lax.fori_loop(0, jnp.clip(index, 0, 1), trip, take(skip, operands)))

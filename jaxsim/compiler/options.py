@@ -12,10 +12,8 @@ import numpy as np
 # more than 16,384 rows.
 _GUARD = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _SPEED = {"xla_cpu_prefer_vector_width": 512}
-# Barriers mark where kernels end, so they must outlive fusion, and the emitter of hoisted loops cannot take them.
-_BARRIER_PASSES = ("cse_barrier_expander", "small-while-loop-hoisting")
 # Tiles already fill the cores.
-_THREADING_PASSES = ("cpu-parallel-task-assigner",)
+_OWN_THREADS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 @functools.cache
@@ -28,13 +26,11 @@ def _is_known(name: str, value: Any) -> bool:
     return True
 
 
-def compiler_options(*, barriers: bool = False, own_threads: bool = False) -> dict[str, Any]:
-    needs_guard = tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 11, 2)
-    wanted: dict[str, Any] = _SPEED | (_GUARD if needs_guard else {})
-    options = {name: value for name, value in wanted.items() if _is_known(name, value)}
-    if passes := _BARRIER_PASSES * barriers + _THREADING_PASSES * own_threads:
-        options["xla_disable_hlo_passes"] = ",".join(passes)
-    return options
+def compiler_options(*, one_kernel: bool = False, own_threads: bool = False) -> dict[str, Any]:
+    """One kernel can call neither YNNPACK nor other threads."""
+    needs_guard = one_kernel or tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 11, 2)
+    wanted = _SPEED | (_GUARD if needs_guard else {}) | (_OWN_THREADS if one_kernel or own_threads else {})
+    return {name: value for name, value in wanted.items() if _is_known(name, value)}
 
 
 def jit(fn: Callable[..., Any], **jit_options: Any) -> Any:

@@ -22,7 +22,7 @@ REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_and": lax.bitwise_and,
     "reduce_or": lax.bitwise_or,
 }
-_FAN_IN = 16
+_FAN_IN = 8  # XLA fuses a value into at most 15 uses.
 _SMALL_PRODUCT = 128
 
 
@@ -116,7 +116,13 @@ class Rewriter:
                 if id(source) not in upstream:
                     upstream.add(id(source))
                     pending.append(id(source))
-        return self._all([jnp.isfinite(value) for name, value in distinct.items() if name not in upstream])
+        checked = [value for name, value in distinct.items() if name not in upstream]
+        return self._all([jnp.isfinite(self._residue(value)) for value in checked])
+
+    def _residue(self, value: Array) -> Array:
+        """Finite if all of `value` is. Summing zeros and NaNs is cheaper than gathering flags."""
+        is_long = self.cpu and jnp.size(value) > 1 and jnp.issubdtype(value.dtype, np.floating)
+        return fold(value * 0, range(value.ndim), lax.add) if is_long else value
 
     def _all(self, flags: list[Array]) -> Any:
         whole = [fold(flag, range(flag.ndim), lax.bitwise_and) if self.cpu else flag.all() for flag in flags]

@@ -11,7 +11,6 @@ from jax import Array, lax
 from jaxsim.compiler.fusion import stage
 from jaxsim.compiler.graph import Graph
 from jaxsim.compiler.lanes import Batcher, Lanes, spread
-from jaxsim.compiler.whole import as_one_kernel
 
 _BLOCK = 8
 
@@ -25,8 +24,6 @@ class Target:
     cpu: bool
     unroll: int = 1
     """Steps written out in the loop's body."""
-    one_kernel: bool = False
-    """Whether arrays are so small that calling a kernel costs more than running it, so the loop should be one."""
 
     def lanes(self, array: Array) -> Any:
         """Mark an array whose last axis is the lanes. A single lane has no such axis, in or out."""
@@ -40,16 +37,16 @@ class Target:
         Call this outside a loop and its result inside: what depends on `fixed` alone is computed once.
         Arguments are shared by the lanes unless marked by `lanes`. Results have a lane axis.
         """
-        values, barriers = [*fixed, *like], self.cpu and not self.one_kernel
+        values = [*fixed, *like]
         one_run = Graph.trace(fn, *map(_one_lane, values))
 
         def all_lanes(*arrays: Array) -> list[Array]:
             args = [Lanes(a) if isinstance(v, Lanes) else a for a, v in zip(arrays, values, strict=True)]
-            outs = one_run(*args, rule=Batcher(self.width, self.cpu, barriers))
+            outs = one_run(*args, rule=Batcher(self.width, self.cpu))
             return [spread(out, self.width) for out in outs] if self.width > 1 else outs
 
         graph = Graph.trace(all_lanes, *map(_array, values))
-        rest = stage(graph, list(map(_array, fixed)), barriers=barriers)
+        rest = stage(graph, list(map(_array, fixed)), cpu=self.cpu)
         return lambda *changing: rest(*map(_array, changing))
 
     def repeat(self, step: Callable[[Any, Array], Any], carry: Any, done: Array, stop: Array) -> Any:
@@ -63,11 +60,7 @@ class Target:
                 return lax.fori_loop(0, size, lambda i, c: step(c, first + b * size + i), carry, unroll=self.unroll)
 
             carry, done = lax.fori_loop(0, blocks, block, carry), done + blocks * size
-
-        def loop(*carry: Array) -> Any:
-            return lax.fori_loop(done + 1, stop + 1, lambda n, c: step(c, n), list(carry))
-
-        return as_one_kernel(loop, *carry) if self.one_kernel else loop(*carry)
+        return lax.fori_loop(done + 1, stop + 1, lambda n, c: step(c, n), carry)
 
 
 def _array(value: Any) -> Any:

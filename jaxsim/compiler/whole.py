@@ -1,6 +1,6 @@
-"""Compiling a function whole, as one CPU kernel. On small arrays, calling a kernel costs more than running it."""
+"""Compiling a function whole, as one CPU kernel. On arrays that fit the L1 cache, a call costs as much as the work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,42 +15,50 @@ from jaxsim.compiler.graph import Graph
 from jaxsim.compiler.rewrite import REDUCTIONS, is_small_product
 from jaxsim.parts import streams
 
-_PLAIN = {*graphs.CALLS, *graphs.VIEWS, *REDUCTIONS, "concatenate", "stack", "unstack", "split", "transpose", "pad"}
-_PLAIN |= {"dynamic_slice", "bitcast_convert_type", "random_bits", "random_fold_in", "random_split", "random_wrap"}
+_PLAIN = {*graphs.CALLS, *graphs.VIEWS, *REDUCTIONS} | set(
+    """argmax argmin bitcast_convert_type concatenate cond dynamic_slice dynamic_update_slice empty empty2 gather pad
+    platform_index random_bits random_fold_in random_split random_unwrap random_wrap rev scan split stack transpose
+    unstack while xla_metadata_value""".split()  # noqa: SIM905
+)
+_LARGEST_MATRIX = 2**16
+
+
+def _is_plain(eqn: JaxprEqn) -> bool:
+    kinds = [getattr(var.aval, "dtype", np.dtype(complex)) for var in (*eqn.invars, *eqn.outvars)]
+    if any(jax.dtypes.issubdtype(kind, np.inexact) and kind not in (np.float32, np.float64) for kind in kinds):
+        return False
+    if eqn.primitive.name == "dot_general":
+        small, large = sorted(map(graphs.size_of, eqn.invars))
+        is_matvec = small * graphs.size_of(eqn.outvars[0]) == large and not eqn.params["dimension_numbers"][1][0]
+        return is_small_product(eqn) or (is_matvec and large <= _LARGEST_MATRIX)
+    return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN
 
 
 def fits_one_kernel(graph: Graph) -> bool:
     """Whether the graph surely compiles to plain loops, with no call into a library or the runtime."""
-
-    def is_plain(eqn: JaxprEqn) -> bool:
-        if eqn.primitive.name == "dot_general":
-            return is_small_product(eqn) or sorted(len(graphs.shape_of(var)) for var in eqn.invars) == [1, 2]
-        if eqn.primitive.name == "cond":
-            return not graphs.is_optional(eqn)
-        return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN
-
-    equations = list(graphs.all_equations(graph.jaxpr))
-    kinds = {getattr(var.aval, "dtype", np.dtype(complex)) for eqn in equations for var in eqn.invars}
-    return all(map(is_plain, equations)) and not any(jax.dtypes.issubdtype(kind, np.complexfloating) for kind in kinds)
+    return all(map(_is_plain, graphs.all_equations(graph.jaxpr)))
 
 
-def as_one_kernel(fn: Callable[..., Sequence[Array]], *args: Array) -> list[Array]:
-    """Call `fn`, marked as XLA itself marks the very smallest loops.
+def as_one_kernel(fn: Callable[..., Any], *args: Any) -> Any:
+    """Call `fn`, marked as XLA itself marks the very smallest loops if it fits.
 
     jaxlib 0.10 aborts if such a call has an operand that optimisation leaves unused. So there is just one operand,
     which holds the arguments and all that `fn` closed over.
     """
-    graph = Graph.trace(fn, *args)
-    inputs = [*graph.consts, *args]
+    closed, results = jax.make_jaxpr(fn, return_shape=True)(*args)
+    graph, inputs = Graph.of(closed), [*closed.consts, *jax.tree.leaves(args)]
+    if not fits_one_kernel(graph):
+        return jax.tree.unflatten(jax.tree.structure(results), graphs.replay(graph, inputs))
     arrays = [jnp.asarray(array) for array in streams.plain_leaves(inputs)]
 
     def unpacking(packed: Array) -> list[Array]:
         pieces = jnp.split(packed, np.cumsum([array.size for array in arrays])[:-1])
         plain = [_from_words(piece, like.dtype).reshape(like.shape) for piece, like in zip(pieces, arrays, strict=True)]
-        return graphs.evaluate(graph, streams.from_plain_leaves(inputs, plain), graphs.bind)
+        return graphs.replay(graph, streams.from_plain_leaves(inputs, plain))
 
     outs = jax.jit(unpacking)(jnp.concatenate([_to_words(array).ravel() for array in arrays]))
-    return set_xla_metadata(outs, xla_cpu_small_call="true", inlineable="false")
+    outs = set_xla_metadata(outs, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(jax.tree.structure(results), outs)
 
 
 def _to_words(array: Array) -> Array:

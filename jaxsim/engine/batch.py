@@ -62,30 +62,33 @@ class Batch:
         lanes = self.tiling.padded(tile)
         varying = self.request.varying_leaves(lanes)
         shared = {i: v[0] for i, v in varying.items() if self.tiling.one_point and i not in self.request.per_run}
-        own = {i: np.moveaxis(v, 0, -1) for i, v in varying.items() if i not in shared}
-        words = streams.run_words(self.request.seed, lanes % self.request.runs)
+        own = {i: self.tiling.pack(v) for i, v in varying.items() if i not in shared}
+        words = self.tiling.pack(streams.run_words(self.request.seed, lanes % self.request.runs))
         shared = self._put(shared) if shared else {}
         return Inputs((self.consts, self.leaves | shared), self._put((own, words), lanes=True))
 
     def restore(self, snapshot: Snapshot) -> None:
         self.done = snapshot.done
-        self.carries = [
-            [np.moveaxis(a[self.tiling.padded(tile)], 0, -1) for a in snapshot.carry] for tile in self.tiles
-        ]
+        self.carries = [[self.tiling.pack(a[self.tiling.padded(tile)]) for a in snapshot.carry] for tile in self.tiles]
         self.lane_steps = [max(self.done, 0) * len(tile) for tile in self.tiles]
         for name, saved in snapshot.traces.items():
             self.traces[name][:, : saved.shape[1]] = saved[hosts.lanes_of(self.tiles)]
 
     def snapshot(self) -> Snapshot:
-        carry = []
-        for i, like in enumerate(self.model.arrays):
-            pieces = [np.moveaxis(c[i], -1, 0)[: len(tile)] for c, tile in zip(self.carries, self.tiles, strict=True)]
-            carry.append(np.concatenate([np.empty((0, *like.shape), like.dtype), *pieces]))
+        carry = [np.empty((self.rows[-1], *like.shape), like.dtype) for like in self.model.arrays]
+        for first, tile, pieces in zip(self.rows, self.tiles, self.carries, strict=False):
+            for whole, piece in zip(carry, pieces, strict=True):
+                whole[first : first + len(tile)] = self.tiling.unpack(piece, tile)
         traces = {name: a[:, : self.stops[name].searchsorted(self.done, "right")] for name, a in self.traces.items()}
         return Snapshot(self.done, *hosts.gather((carry, traces), self.tiling.tiles))
 
     def begin(self) -> None:
-        self.carries = [jax.device_get(self.program.begin(self.inputs(tile))) for tile in self.tiles]
+        def begin_tile(tile: range) -> Arrays:
+            with jax.enable_x64(True):
+                return jax.device_get(self.program.begin(self.inputs(tile)))
+
+        with ThreadPoolExecutor(self.tiling.threads, "jaxsim") as pool:
+            self.carries = list(pool.map(begin_tile, self.tiles))
 
     def advance(self, end: int, stop: threading.Event, tick: Callable[[], None]) -> bool:
         """Bring every lane to step `end`, calling `tick` meanwhile. If `stop` is set, return False and keep nothing."""
@@ -142,11 +145,17 @@ class Batch:
         if not redo.any():
             return result
         stock = self.program.advance(inputs, carry, schedule, inline_trig=False)
-        return self._put(jax.tree.map(lambda a, b: np.where(redo, b, a), result, stock), lanes=True)
+        return self._put(
+            jax.tree.map(lambda a, b: np.where(_along_lanes(redo, a.ndim), b, a), result, stock), lanes=True
+        )
 
     def _keep(self, index: int, done: int, schedule: np.ndarray, buffers: list[Any]) -> None:
         for column, (name, buffer) in enumerate(zip(self.stops, buffers, strict=True), 1):
             if (rows := np.flatnonzero(schedule[1:, column])).size:
                 first = self.stops[name].searchsorted(done, "right")
-                samples = np.moveaxis(np.asarray(buffer)[rows], -1, 0)[: len(self.tiles[index])]
+                samples = self.tiling.unpack(np.asarray(buffer)[:, rows], self.tiles[index])
                 self.traces[name][self.rows[index] : self.rows[index + 1], first : first + rows.size] = samples
+
+
+def _along_lanes(flags: np.ndarray, ndim: int) -> np.ndarray:
+    return np.expand_dims(flags, tuple(range(1, ndim - 1)))

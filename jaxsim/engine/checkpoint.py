@@ -115,4 +115,4 @@ class Checkpoint:
         inputs, schedule = batch.inputs(batch.tiling.tiles[0]), np.zeros_like(batch.schedule(0, 1))
         schedule[0, 1], schedule[1, 0] = 1, _PROBE_STEPS
         carry = batch.stretch(inputs, batch.program.begin(inputs), schedule)[0]
-        return np.asarray(self.model.unpack(carry).state.x)[:, 0]
+        return np.asarray(self.model.unpack(carry).state.x)[0, :, 0]

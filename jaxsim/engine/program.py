@@ -14,6 +14,7 @@ from jaxsim.compiler.cache import cached
 from jaxsim.compiler.graph import Graph, calls_python, digest, evaluate
 from jaxsim.compiler.options import compiler_options
 from jaxsim.compiler.rewrite import Rewriter
+from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.engine.model import NEVER, Model
 from jaxsim.engine.tiling import Tiling
 from jaxsim.parts.streams import Stream
@@ -28,7 +29,7 @@ class Inputs(NamedTuple):
     shared: Any
     """For each graph the arrays that it closed over, and by position the leaves that the lanes share."""
     lanes: Any
-    """By position the other leaves, and the word of each lane's key. The lane axis is last."""
+    """By position the other leaves, and the word of each lane's key. See `Tiling.pack`."""
 
 
 class Program:
@@ -64,21 +65,23 @@ class Program:
         return self._compiled[kind]
 
     def _build(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Any:
-        options = compiler_options(barriers=True, own_threads=self.tiling.fills_cores) if self.target.cpu else None
+        tiling = self.tiling
+        options = compiler_options(one_kernel=tiling.one_kernel, own_threads=tiling.fills_cores)
         # The caller's strict promotion rules are for the caller's code, which is traced by now.
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-            if self.target.width == 1:
-                fn = _in_turn(fn)
-            if self.tiling.mesh.size > 1:
+            fn = functools.partial(_in_turn, fn, self.target.width)
+            if tiling.one_kernel:
+                fn = functools.partial(as_one_kernel, fn)
+            if tiling.mesh.size > 1:
                 fn = self._sharded(fn, inputs, *rest)
-            return jax.jit(fn, compiler_options=options).trace(inputs, *rest)
+            return jax.jit(fn, compiler_options=options if self.target.cpu else None).trace(inputs, *rest)
 
     def _sharded(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Callable[..., Any]:
         def split(tree: Any, extra: int = 0) -> Any:
             return jax.tree.map(lambda a: self.tiling.spec(a.ndim + extra), tree)
 
-        carry = split(self.model.arrays, 1)
-        samples = [split(graph.jaxpr.outvars[0].aval, 2) for graph in self.graphs[2:]]
+        carry = split(self.model.arrays, 2)
+        samples = [split(graph.jaxpr.outvars[0].aval, 3) for graph in self.graphs[2:]]
         ins = (Inputs(PartitionSpec(), split(inputs.lanes)), *([carry, PartitionSpec()] if rest else []))
         outs = (carry, samples) if rest else carry
         return jax.shard_map(fn, mesh=self.tiling.mesh, in_specs=ins, out_specs=outs, check_vma=False)
@@ -140,12 +143,15 @@ class Program:
         return lax.fori_loop(1, schedule[0, 1] + 1, segment, (carry, buffers, schedule[0, 0]))[:2]
 
 
-def _in_turn(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """Run `fn`, which has no lane axis, on one lane after another within one call."""
+def _in_turn(fn: Callable[..., Any], width: int, inputs: Inputs, *rest: Any) -> Any:
+    """Run `fn` on each turn of a tile, within one call. A single lane has no lane axis inside."""
 
-    def all_lanes(inputs: Inputs, *rest: Any) -> Any:
-        lanes = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), (inputs.lanes, rest[:1]))
-        outs = lax.map(lambda lane: fn(Inputs(inputs.shared, lane[0]), *lane[1], *rest[1:]), lanes)
-        return jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), outs)
+    def one_turn(own: Any) -> Any:
+        lanes, carry = own if width > 1 else jax.tree.map(lambda array: array[..., 0], own)
+        outs = fn(Inputs(inputs.shared, lanes), *carry, *rest[1:])
+        return outs if width > 1 else jax.tree.map(lambda array: array[..., None], outs)
 
-    return all_lanes
+    own = (inputs.lanes, rest[:1])
+    if len(jax.tree.leaves(own)[0]) > 1:
+        return lax.map(one_turn, own)
+    return jax.tree.map(lambda array: array[None], one_turn(jax.tree.map(lambda array: array[0], own)))

@@ -62,6 +62,8 @@ def build(model: Model, snapshot: Snapshot) -> xr.Dataset:
 
 
 def _blanked(array: Any, mask: np.ndarray) -> np.ndarray:
+    if array.dtype.kind == "f" and not mask.any():
+        return np.require(array, requirements="W")
     return np.where(mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim)), np.nan, array)
 
 
