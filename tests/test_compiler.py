@@ -9,6 +9,7 @@ from jax import lax
 
 import jaxsim as js
 from jaxsim.compiler import cache, options
+from jaxsim.parts import fastmath
 
 RNG = np.random.default_rng(0)
 MATRIX, DATA = RNG.normal(size=(6, 6)), RNG.normal(size=(41, 6))
@@ -23,6 +24,11 @@ FUNCTIONS = {
     ),
     "indexing": lambda x: x.at[1].set(x[jnp.argmax(x)]) + jnp.sort(x) + jnp.cumsum(x) + x[np.array([0, 0, 1, 5, 2, 2])],
     "control": lambda x: lax.cond(x[0] > 0, jnp.sin, jnp.cos, x) + lax.fori_loop(0, 3, lambda i, y: jnp.sin(y) + i, x),
+    "powers": lambda x: jax.grad(lambda y: jnp.sum(y**2.0 + y**-3.0 + abs(y) ** 0.5 + (1 + y**2) ** y))(x),
+    "lookups": lambda x: x[jnp.argmin(x)] * jnp.take(DATA[:, 0], jnp.argmax(x) + np.arange(6)) + lax.erf_inv(x / 9),
+    "loops": lambda x: lax.while_loop(
+        lambda y: y @ y < 50, lambda y: 2 * y, lax.scan(lambda c, v: (c + v, c), 1.0, x)[1]
+    ),
     "linalg": lambda x: jnp.linalg.solve(jnp.outer(x, x) + jnp.eye(6), x) + jnp.abs(jnp.fft.fft(x)),
     "gradient": jax.grad(jax.checkpoint(lambda x: wavy(x) * jnp.linalg.norm(MATRIX @ x))),
 }
@@ -41,7 +47,7 @@ def in_the_loop(fn, points, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"), [*((name, 150) for name in FUNCTIONS), ("products", 1), ("control", 1), ("gradient", 1)]
+    ("name", "runs"), [*((name, 150) for name in FUNCTIONS), *((name, 1) for name in ("products", "loops", "gradient"))]
 )
 def test_the_loop_computes_what_plain_jax_does(name, runs, x64):
     points = np.random.default_rng(1).normal(size=(runs, 6))
@@ -125,3 +131,23 @@ def test_logs_keep_their_accuracy_in_the_loop(runs):
     x = np.geomspace(1e-30, 1e30, runs)[:, None]
     values = in_the_loop(lambda x: jnp.concatenate([jnp.log1p(x), jnp.log(x)]), x)
     np.testing.assert_allclose(values, np.hstack([np.log1p(x), np.log(x)]), rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_powers_keep_their_accuracy_and_their_special_cases(dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    special = [0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1e30, -1e30, 2_000, np.inf, -np.inf, np.nan]
+    scales = -np.log(limits.tiny) * np.geomspace(1e-4, 0.99, 2_000)
+    x = np.r_[np.repeat(special, len(special)), np.exp(scales * rng.choice([-1, 1], 2_000))].astype(dtype)
+    y = np.r_[np.tile(special, len(special)), rng.uniform(-1, 1, 2_000) * scales[-1] / scales].astype(dtype)
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        values, exact = np.asarray(js.jit(fastmath.power)(x, y)), (x.astype(np.longdouble) ** y).astype(dtype)
+        allowed = (3 + 1.5 * abs(y)) * limits.eps * abs(exact) + limits.tiny
+        assert np.all((values == exact) | (abs(values - exact) <= allowed) | (np.isnan(values) & np.isnan(exact)))
+
+
+def test_a_plain_step_becomes_one_kernel_with_its_loops_kept_apart():
+    js.simulate(ZIGZAG, wavy, [1.0], runs=700, steps=2, record={"path": js.Trace()})
+    text = list(cache._programs.values())[-1].as_text()
+    assert "xla_cpu_small_call" in text[text.index("ENTRY") :]
+    assert text.count("shift-right-logical(") < 30  # The generator is not repeated for each use of a draw.

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxsim.blackbox.box import Box
 from jaxsim.compiler.cache import cached
 from jaxsim.compiler.graph import Graph, calls_python, digest, explained_tracing
-from jaxsim.compiler.options import compiler_options
+from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.methods.base import Exchange, MeasuringMethod, State
 from jaxsim.parts import streams
@@ -68,7 +68,7 @@ class Machine:
             (out,) = as_one_kernel(graph, buffer)
             return lax.bitcast_convert_type(out, np.uint32)
 
-        program = jax.jit(on_words, compiler_options=compiler_options(one_kernel=True))
+        program = jax.jit(on_words, compiler_options=cpu_options(one_kernel=True, own_threads=True))
         name = (digest(graph, consts=True), object() if calls_python(graph) else None)
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
             compiled = cached(name, lambda: program.lower(np.zeros((self.size, 2), np.uint32)).compile())

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxsim.compiler.fusion import is_cheap
 from jaxsim.compiler.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
@@ -20,28 +20,31 @@ class Cost(NamedTuple):
     products: float
     """The part of the work that is in matrix products large enough for a library."""
     widest: int
-    """The most numbers in one computed array."""
+    """The most numbers in one array that every step computes."""
+    matrix: int
+    """The most numbers in a factor of such a product."""
 
 
 def estimate(jaxpr: Jaxpr) -> Cost:
-    work, products, widest = 0.0, 0.0, 1
+    costs = [Cost(0, 0, 1, 0)]
     for eqn in live_equations(jaxpr):
-        name, size = eqn.primitive.name, max(map(size_of, eqn.outvars), default=1)
-        inner = [estimate(inner) for inner in jaxprs_in_params(eqn.params)]
-        if is_optional(eqn):
-            work += sum(cost.work for cost in inner) * _OPTIONAL_SHARE
-            continue
-        trips = _WHILE_TRIPS if name == "while" else eqn.params.get("length", 1) if name == "scan" else 1
-        work += trips * sum(cost.work for cost in inner)
-        products += trips * sum(cost.products for cost in inner)
-        widest = max(widest, 1, *(cost.widest for cost in inner))
-        if name == "dot_general":
-            work += product_size(eqn) / 2
-            products += 0 if is_small_product(eqn) else product_size(eqn) / 2
-        elif "callback" in name:
-            work += _CALLBACK
-        elif name not in VIEWS:
-            work += size * (1 if is_cheap(eqn) else _COSTLY)
-        if name in ("dot_general", "random_bits") or is_elementwise(eqn):
-            widest = max(widest, size)
-    return Cost(work, products, widest)
+        name = eqn.primitive.name
+        trips = _WHILE_TRIPS if name == "while" else eqn.params["length"] if name == "scan" else 1
+        share = _OPTIONAL_SHARE if is_optional(eqn) else trips
+        for work, products, widest, matrix in map(estimate, jaxprs_in_params(eqn.params)):
+            costs.append(Cost(share * work, share * products, 1 if is_optional(eqn) else widest, matrix))
+        if name not in VIEWS and not is_optional(eqn):
+            costs.append(_own_cost(eqn))
+    by_field = list(zip(*costs, strict=True))
+    return Cost(*map(sum, by_field[:2]), *map(max, by_field[2:]))
+
+
+def _own_cost(eqn: JaxprEqn) -> Cost:
+    name, size = eqn.primitive.name, max(map(size_of, eqn.outvars), default=1)
+    if name == "dot_general":
+        work = product_size(eqn) / 2
+        return (
+            Cost(work, 0, size, 0) if is_small_product(eqn) else Cost(work, work, size, max(map(size_of, eqn.invars)))
+        )
+    work = _CALLBACK if "callback" in name else size * (1 if is_cheap(eqn) else _COSTLY)
+    return Cost(work, 0, size if name == "random_bits" or is_elementwise(eqn) else 1, 0)

@@ -24,6 +24,7 @@ _CHEAP = frozenset(
 # In cheap operations.
 _LOAD = 3
 _WORTH_STORING = 6
+_LONGEST_CHAIN = 40  # A longer chain of dependent operations outgrows the CPU's look-ahead.
 
 
 def _fuses(eqn: JaxprEqn) -> bool:
@@ -39,11 +40,13 @@ def _merges_last_axis(eqn: JaxprEqn) -> bool:
 
 
 def _is_matvec(eqn: JaxprEqn) -> bool:
-    ranks = [len(shape_of(var)) for var in variables(eqn.invars)]
+    """Whether this is `matrix @ vector` or `vector @ matrix`."""
+    ranks = [len(shape_of(var)) for var in eqn.invars]
+    numbers = eqn.params.get("dimension_numbers")
     return (
         eqn.primitive.name == "dot_general"
-        and ranks == [2, 1]
-        and eqn.params["dimension_numbers"] == (((1,), (0,)), ((), ()))
+        and sorted(ranks) == [1, 2]
+        and numbers == (((ranks[0] - 1,), (0,)), ((), ()))
     )
 
 
@@ -88,7 +91,7 @@ def stored_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> set[Any]:
         for var in variables(eqn.invars):
             steps |= work.get(var, {var: _LOAD if size_of(var) > 1 else 0})
         is_worth_it = out in stretched or out in outputs or sum(steps.values()) >= _WORTH_STORING
-        if (out in shared and is_worth_it) or _merges_last_axis(eqn):
+        if (out in shared and is_worth_it) or _merges_last_axis(eqn) or sum(steps.values()) >= _LONGEST_CHAIN:
             stored.add(out)
         else:
             work[out] = steps
@@ -105,11 +108,17 @@ def fence(*values: Any) -> list[Array]:
     return set_xla_metadata(_copies(*values), inlineable="false")
 
 
+def _matvec(eqn: JaxprEqn, left: Array, right: Array) -> Array:
+    """As a product of two matrices that nothing fuses into. Fused, it would be computed number by number."""
+    left, right = (*fence(left[None]), right) if left.ndim == 1 else (left, *fence(right[:, None]))
+    return fence(jnp.matmul(left, right, preferred_element_type=eqn.params["preferred_element_type"]))[0].ravel()
+
+
 def _emit(eqn: JaxprEqn, ins: list[Any], cpu: bool) -> list[Any]:
     """XLA would drop a barrier before it fuses, and cannot have one inside a kernel."""
     if eqn.primitive.name == "optimization_barrier":
         return fence(*ins) if cpu else ins
-    return bind(eqn, ins)
+    return [_matvec(eqn, *ins)] if cpu and _is_matvec(eqn) else bind(eqn, ins)
 
 
 def stage(graph: Graph, fixed: Sequence[Any], *, cpu: bool) -> Callable[..., list[Any]]:
@@ -124,18 +133,15 @@ def stage(graph: Graph, fixed: Sequence[Any], *, cpu: bool) -> Callable[..., lis
         if not invariant or eqn.primitive.name in VIEWS:  # A view costs nothing inside, and memory outside.
             inside.append(eqn)
     # XLA multiplies a row by a matrix several times faster than a matrix by a vector.
-    turned = {eqn: known[eqn.invars[0]].T for eqn in inside if cpu and _is_matvec(eqn) and eqn.invars[0] in known}
+    by_fixed = [eqn for eqn in inside if cpu and _is_matvec(eqn) and len(shape_of(eqn.invars[0])) == 2]
+    turned = {eqn: fence(known[eqn.invars[0]].T)[0] for eqn in by_fixed if known.keys() & variables(eqn.invars[:1])}
     stored = stored_values(inside, variables(graph.jaxpr.outvars)) if cpu else set()
 
     def rest(*args: Any) -> list[Any]:
         env = known | dict(zip(changing, args, strict=True))
         for eqn in inside:
             ins = read(env, eqn.invars)
-            if eqn in turned:
-                dtype = eqn.params["preferred_element_type"]
-                outs = [jnp.matmul(ins[1][None], turned[eqn], preferred_element_type=dtype)[0]]
-            else:
-                outs = _emit(eqn, ins, cpu)
+            outs = [_matvec(eqn, ins[1], turned[eqn])] if eqn in turned else _emit(eqn, ins, cpu)
             for var, out in zip(eqn.outvars, outs, strict=True):
                 env[var] = fence(out)[0] if var in stored else out
         return read(env, graph.jaxpr.outvars)

@@ -74,6 +74,11 @@ def is_optional(eqn: JaxprEqn) -> bool:
     return all(inner.primitive.name in (*VIEWS, "convert_element_type") for inner in eqn.params["branches"][0].eqns)
 
 
+def is_literal(value: Any) -> bool:
+    """Whether a value met in `evaluate` is one number that is known already."""
+    return isinstance(value, int | float | np.generic | np.ndarray) and np.ndim(value) == 0
+
+
 def shape_of(var: Any) -> tuple[int, ...]:
     return getattr(var.aval, "shape", ())
 
@@ -112,7 +117,7 @@ def evaluate(graph: Graph, inputs: Sequence[Any], rule: Rule) -> list[Any]:
     seen: dict[Any, tuple[Any, Sequence[Any]]] = {}
 
     def identity(value: Any) -> Any:
-        if isinstance(value, int | float | np.generic | np.ndarray) and np.ndim(value) == 0:
+        if is_literal(value):
             return type(value), getattr(value, "dtype", None), np.asarray(value).tobytes()
         return id(value)
 

@@ -5,7 +5,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ from jax.extend.core import JaxprEqn
 from jaxsim.compiler.fusion import fence, stage
 from jaxsim.compiler.graph import Graph, bind, is_choice, is_elementwise, is_optional, shape_of, size_of
 from jaxsim.compiler.rewrite import REDUCTIONS, multiply_and_fold, product_size
+from jaxsim.parts import fastmath
 
 
 @jax.tree_util.register_dataclass
@@ -44,11 +45,12 @@ class Batcher:
         name, varies = eqn.primitive.name, any(isinstance(arg, Lanes) for arg in args)
         if is_choice(eqn) and not isinstance(args[0], Lanes):
             return self._shared_branch(eqn, args, varies)
+        if name == "pow" and self.cpu and self._is_many_powers(eqn, varies):
+            return self._instead(fastmath.power, eqn, args)
         if not varies:
             return bind(eqn, args)
         if name == "dot_general" and self.cpu and self._is_private_matvec(eqn, args):
-            graph = Graph.trace(lambda a, b: [multiply_and_fold(eqn, a, b)], *(var.aval for var in eqn.invars))
-            return graph(*args, rule=self)
+            return self._instead(functools.partial(multiply_and_fold, eqn), eqn, args)
         if is_elementwise(eqn):
             outs = bind(eqn, [self._operand(eqn, arg) for arg in args])
         elif name in REDUCTIONS or name in ("squeeze", "concatenate", "rev", "optimization_barrier"):
@@ -60,6 +62,9 @@ class Batcher:
             arrays = [arg.array if isinstance(arg, Lanes) else arg for arg in args]
             outs = jax.vmap(lambda *one: bind(eqn, one), axes, -1)(*arrays)
         return [Lanes(out) for out in outs]
+
+    def _instead(self, fn: Callable[..., Array], eqn: JaxprEqn, args: list[Any]) -> list[Any]:
+        return Graph.trace(lambda *one: [fn(*one)], *(var.aval for var in eqn.invars))(*args, rule=self)
 
     def _operand(self, eqn: JaxprEqn, value: Any) -> Any:
         shape = (*shape_of(eqn.outvars[0]), self.width)
@@ -84,6 +89,12 @@ class Batcher:
             strides = params["strides"] and (*params["strides"], 1)
             return lax.slice(x, (*params["start_indices"], 0), (*params["limit_indices"], self.width), strides)
         return None
+
+    @staticmethod
+    def _is_many_powers(eqn: JaxprEqn, varies: bool) -> bool:
+        """XLA calls a library for each. That is fine for a single one, such as a step size."""
+        kinds = {str(getattr(var.aval, "dtype", None)) for var in eqn.invars}
+        return kinds in ({"float32"}, {"float64"}) and (varies or size_of(eqn.outvars[0]) > 1)
 
     @staticmethod
     def _is_private_matvec(eqn: JaxprEqn, args: list[Any]) -> bool:

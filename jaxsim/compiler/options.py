@@ -12,6 +12,8 @@ import numpy as np
 # more than 16,384 rows.
 _GUARD = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _SPEED = {"xla_cpu_prefer_vector_width": 512}
+# At its highest level LLVM compiles for longer, and unrolls more of the short loops that it could have vectorised.
+_LESS_UNROLLING = {"xla_backend_optimization_level": 2}
 # Tiles already fill the cores.
 _OWN_THREADS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
@@ -26,11 +28,18 @@ def _is_known(name: str, value: Any) -> bool:
     return True
 
 
-def compiler_options(*, one_kernel: bool = False, own_threads: bool = False) -> dict[str, Any]:
-    """One kernel can call neither YNNPACK nor other threads."""
-    needs_guard = one_kernel or tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 11, 2)
-    wanted = _SPEED | (_GUARD if needs_guard else {}) | (_OWN_THREADS if one_kernel or own_threads else {})
-    return {name: value for name, value in wanted.items() if _is_known(name, value)}
+def _known(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if _is_known(name, value)}
+
+
+def _always() -> dict[str, Any]:
+    return _SPEED | (_GUARD if tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 11, 2) else {})
+
+
+def cpu_options(*, one_kernel: bool, own_threads: bool) -> dict[str, Any]:
+    """For our own loops. One kernel can call neither YNNPACK nor other threads."""
+    alone = (_GUARD if one_kernel else {}) | (_OWN_THREADS if one_kernel or own_threads else {})
+    return _known(_always() | _LESS_UNROLLING | alone)
 
 
 def jit(fn: Callable[..., Any], **jit_options: Any) -> Any:
@@ -41,4 +50,4 @@ def jit(fn: Callable[..., Any], **jit_options: Any) -> Any:
     >>> float(js.jit(lambda x: 2 * x)(3.0))
     6.0
     """
-    return jax.jit(fn, compiler_options=compiler_options() | jit_options.pop("compiler_options", {}), **jit_options)
+    return jax.jit(fn, compiler_options=_known(_always()) | jit_options.pop("compiler_options", {}), **jit_options)

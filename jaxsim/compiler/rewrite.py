@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import Graph, bind, is_choice, shape_of, size_of
+from jaxsim.compiler.graph import Graph, bind, is_choice, is_literal, shape_of, size_of
 from jaxsim.parts import fastmath
 from jaxsim.parts.streams import Stream
 
@@ -24,6 +24,7 @@ REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 }
 _FAN_IN = 8  # XLA fuses a value into at most 15 uses.
 _SMALL_PRODUCT = 128
+_ARITHMETIC = {"add": np.add, "sub": np.subtract}
 
 
 def fold(x: Array, axes: Sequence[int], combine: Callable[[Array, Array], Array]) -> Array:
@@ -67,6 +68,12 @@ def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
         x = jnp.transpose(x.astype(out.dtype), shared + free)  # type: ignore[attr-defined]
         factors.append(lax.broadcast_in_dim(x, (*summed, *out.shape), places))  # type: ignore[attr-defined]
     return fold(factors[0] * factors[1], range(len(summed)), lax.add)
+
+
+def _simple_power(x: Array, y: float) -> list[Array] | None:
+    if y.is_integer() and abs(y) <= 8:
+        return [lax.integer_pow(x, int(y))]
+    return {0.5: [lax.sqrt(x)], -0.5: [lax.rsqrt(x)]}.get(y)
 
 
 def _spoilers(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
@@ -174,6 +181,10 @@ class Rewriter:
             return None
         if name == "dot_general" and is_small_product(eqn):
             return [multiply_and_fold(eqn, *map(jnp.asarray, args))]
+        if name in _ARITHMETIC and all(map(is_literal, args)):  # So that a derivative's exponent is a literal too.
+            return [np.asarray(_ARITHMETIC[name](*(np.asarray(arg, dtype) for arg in args)))]
+        if name == "pow" and is_literal(args[1]) and shape_of(eqn.invars[0]) == shape_of(eqn.outvars[0]):
+            return _simple_power(jnp.asarray(args[0], dtype), float(args[1]))
         if name in ("sin", "cos") and self.inline_trig:
             x = jnp.asarray(args[0], dtype)
             kind = (x.shape, x.dtype)

@@ -24,6 +24,8 @@ class Target:
     cpu: bool
     unroll: int = 1
     """Steps written out in the loop's body."""
+    one_kernel: bool = False
+    """Whether to compile the whole call as one CPU kernel."""
 
     def lanes(self, array: Array) -> Any:
         """Mark an array whose last axis is the lanes. A single lane has no such axis, in or out."""

@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 
 from jaxsim.compiler.cache import cached
 from jaxsim.compiler.graph import Graph, calls_python, digest, evaluate
-from jaxsim.compiler.options import compiler_options
+from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.rewrite import Rewriter
 from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.engine.model import NEVER, Model
@@ -66,11 +66,11 @@ class Program:
 
     def _build(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Any:
         tiling = self.tiling
-        options = compiler_options(one_kernel=tiling.one_kernel, own_threads=tiling.fills_cores)
+        options = cpu_options(one_kernel=self.target.one_kernel, own_threads=tiling.fills_cores)
         # The caller's strict promotion rules are for the caller's code, which is traced by now.
         with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             fn = functools.partial(_in_turn, fn, self.target.width)
-            if tiling.one_kernel:
+            if self.target.one_kernel:
                 fn = functools.partial(as_one_kernel, fn)
             if tiling.mesh.size > 1:
                 fn = self._sharded(fn, inputs, *rest)

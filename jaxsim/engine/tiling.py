@@ -17,18 +17,15 @@ from jaxsim.compiler.whole import fits_one_kernel
 from jaxsim.engine.model import Model
 
 # The CPU sizes were tuned on Zen 5.
-_MAX_LANE_BYTES = 10 * 2**10
-_ARRAY_BYTES = 2**17  # Between kernels, a step's arrays together should stay in the L2 cache.
-_KERNEL_ARRAY_BYTES = 2**12  # Within one kernel, in the L1 cache.
-_VECTOR = 16
-_MIN_WIDTH = 48  # LLVM unrolls a shorter loop over lanes in full, and then leaves it scalar.
+_KERNEL_ARRAY_BYTES, _KERNEL_WIDTH = 2**12, 64  # Within one kernel, a step's arrays should stay in the L1 cache.
+_ARRAY_BYTES, _MAX_LANE_BYTES = 2**17, 10 * 2**10  # Separate kernels need more work each, from the L2 cache.
+_MIN_WIDTH = 32  # LLVM unrolls a shorter loop over lanes in full, and then leaves it scalar.
+_SCALAR_WIDTH = 7  # More lanes than this are better padded to that width.
 _OWN_VECTORS = 128  # From this length, one run's own arrays vectorise better than lanes do.
 _THREADED_SIZE = 2**17  # From this length, XLA's threads can share one run's arrays.
 _PRODUCT_WIDTH = 64
-_TILE_BYTES = 2**19
-_STEP_OVERHEAD, _KERNEL_STEP_OVERHEAD = 5_000, 200
-_CPU_STRETCH_WORK, _GPU_STRETCH_WORK = 1e9, 5e11  # Tens of milliseconds.
-_CPU_BUFFER_BYTES, _GPU_BUFFER_BYTES = 2**20, 2**27
+_TILE_BYTES, _LEAST_STRETCH = 2**19, 256  # A call copies its tile, so it should take many steps.
+_STEP_OVERHEAD = 5_000
 _GPU_UNROLL = 16
 
 
@@ -39,7 +36,6 @@ class Tiling:
     threads: int
     turns: int
     """How many times a device runs the target in one call, on one set of lanes after another."""
-    one_kernel: bool
     tiles: list[range]
     """The lanes of each tile. A short tile is padded with copies of its last lane."""
     one_point: bool
@@ -59,7 +55,7 @@ class Tiling:
 
     @property
     def signature(self) -> tuple[Any, ...]:
-        return self.target, self.turns, self.one_kernel, self.mesh, self.fills_cores
+        return self.target, self.turns, self.mesh, self.fills_cores
 
     def spec(self, ndim: int) -> PartitionSpec:
         return PartitionSpec(*[None] * (ndim - 1), "lanes")
@@ -88,60 +84,86 @@ def device_memory(device: Any) -> int:
     return (device.memory_stats() or {}).get("bytes_limit", 2**33)
 
 
+class _Cpu:
+    """How a CPU takes this model's lanes."""
+
+    stretch_work, buffer_bytes = 1e9, 2**20  # A stretch takes tens of milliseconds.
+
+    def __init__(self, model: Model, cost: Cost, workers: int) -> None:
+        self.cost, itemsize = cost, model.dtype.itemsize
+        largest = max(array.size for array in model.arrays)
+        self.is_plain = all(map(fits_one_kernel, [model.step, *model.samples.values()]))
+        self.is_plain &= cost.widest < _THREADED_SIZE or model.request.lanes >= workers
+        # A product with a run's own matrix is written out. Any other, across lanes, is a call to a library.
+        self.has_shared_matrix = cost.matrix > largest
+        if self.is_plain and not self.has_shared_matrix:
+            fills_vectors = cost.widest >= _OWN_VECTORS or largest * itemsize * _KERNEL_WIDTH > _TILE_BYTES
+            self.widest = 1 if fills_vectors else max(_KERNEL_ARRAY_BYTES // (cost.widest * itemsize), _KERNEL_WIDTH)
+        else:
+            fitting = min(_ARRAY_BYTES // cost.widest, _MAX_LANE_BYTES) // itemsize
+            self.widest = fitting if fitting >= _MIN_WIDTH else 1
+            if (
+                self.has_shared_matrix and cost.products > cost.work / 8
+            ):  # A matrix is read once for all the lanes of a loop.
+                self.widest = max(fitting, min(_PRODUCT_WIDTH, max(2**22 // cost.widest, 1)))
+        turns = min(_TILE_BYTES / _bytes(model.carry), self.stretch_work / _LEAST_STRETCH / cost.work) / self.widest
+        self.most_lanes = self.widest * max(int(turns), 1)
+
+    def shares_points(self, runs: int) -> bool:
+        """Whether a tile should span points of the sweep, since one point has too few runs for it."""
+        return runs < max(self.widest / 4, 4)
+
+    def target(self, lanes: int) -> Target:
+        width = math.ceil(lanes / math.ceil(lanes / self.widest))
+        if width < _MIN_WIDTH <= self.cost.widest and self.cost.products < self.cost.work / 2:
+            width = 1  # Too few lanes to fill vectors, while one run's own arrays do.
+        if width > _SCALAR_WIDTH:
+            width += -width % (8 if self.has_shared_matrix else _MIN_WIDTH)
+        return Target(width, cpu=True, one_kernel=self.is_plain and (width == 1 or not self.has_shared_matrix))
+
+
+class _Gpu:
+    """A GPU takes as many lanes at once as its memory holds."""
+
+    stretch_work, buffer_bytes = 5e11, 2**27
+
+    def __init__(self, model: Model, cost: Cost, device: Any) -> None:
+        temporaries = 16 * cost.widest * model.dtype.itemsize
+        lane_bytes = 2 * _bytes(model.carry) + _sample_bytes(model) + temporaries
+        self.most_lanes = max(device_memory(device) // 2 // lane_bytes, 1)
+
+    def shares_points(self, runs: int) -> bool:
+        return True
+
+    def target(self, lanes: int) -> Target:
+        return Target(lanes, cpu=False, unroll=_GPU_UNROLL)
+
+
 def plan(model: Model, devices: Sequence[Any]) -> Tiling:
-    request, cpu, cost = model.request, is_cpu(devices[0]), estimate(model.step.jaxpr)
-    sample_bytes = _bytes([graph.jaxpr.outvars[0].aval for graph in model.samples.values()])
     _check_memory(model)
-    threads = max(cores() // len(devices), 1) if cpu else 1
+    request, cost = model.request, estimate(model.step.jaxpr)
+    threads = max(cores() // len(devices), 1) if is_cpu(devices[0]) else 1
     workers = threads * jax.process_count()
-    is_plain = cpu and all(map(fits_one_kernel, [model.step, *model.samples.values()]))
-    is_plain &= cost.widest < _THREADED_SIZE or request.lanes >= workers
-    if cpu:
-        limit = _cache_width(cost, request.dtype.itemsize, is_plain)
-        most = limit * max(_TILE_BYTES // (limit * _bytes(model.carry)), 1)
-        most = min(most, limit * max(int(_CPU_STRETCH_WORK / 256 / (cost.work * limit + _STEP_OVERHEAD)), 1))
-    else:  # Two carries, and room for the step's temporaries.
-        lane_bytes = 2 * _bytes(model.carry) + sample_bytes + 16 * cost.widest * request.dtype.itemsize
-        most = limit = max(device_memory(devices[0]) // 2 // lane_bytes, 1)
-    one_point = not request.axes or (cpu and request.runs >= max(limit / 4, 4) * len(devices))
+    device = _Cpu(model, cost, workers) if is_cpu(devices[0]) else _Gpu(model, cost, devices[0])
+    one_point = not (request.axes and device.shares_points(request.runs // len(devices)))
     group = request.runs if one_point else request.lanes
-    groups = request.lanes // group
-    count = math.ceil(group / (most * len(devices)))
-    if groups < 4 * workers and (is_plain or cost.work * group > workers * _STEP_OVERHEAD):
+    groups, count = request.lanes // group, math.ceil(group / (device.most_lanes * len(devices)))
+    if groups < 4 * workers and cost.work * group > workers * _STEP_OVERHEAD:
         count += -count % (workers // math.gcd(workers, groups))  # Give each worker an equal share.
     lanes = math.ceil(group / (count * len(devices)))
-    width = _cpu_width(cost, math.ceil(lanes / math.ceil(lanes / limit))) if cpu else lanes
-    turns = math.ceil(lanes / width)
-    size = lanes * len(devices)
+    size, target = lanes * len(devices), device.target(lanes)
     tiles = [
         range(g * group + i, g * group + min(i + size, group)) for g in range(groups) for i in range(0, group, size)
     ]
-    one_kernel = is_plain and (width == 1 or not cost.products)
-    overhead = _KERNEL_STEP_OVERHEAD if one_kernel else _STEP_OVERHEAD
-    steps = (_CPU_STRETCH_WORK if cpu else _GPU_STRETCH_WORK) / turns / (cost.work * width + overhead)
-    stretch = 2 ** int(np.clip(math.log2(steps), 0, 20))
-    stops = np.clip((_CPU_BUFFER_BYTES if cpu else _GPU_BUFFER_BYTES) // max(sample_bytes * lanes, 1), 1, 4096)
-    mesh = Mesh(np.array(devices), ["lanes"])
-    target = Target(width, cpu, 1 if cpu else _GPU_UNROLL)
-    return Tiling(
-        target, mesh, threads, turns, one_kernel, tiles, one_point, stretch, int(stops) if sample_bytes else 1
-    )
+    turns = math.ceil(lanes / target.width)
+    step_work = turns * (cost.work * target.width + (0 if target.one_kernel else _STEP_OVERHEAD))
+    stretch = 2 ** int(np.clip(math.log2(device.stretch_work / step_work), 0, 20))
+    stops = int(np.clip(device.buffer_bytes // (_sample_bytes(model) * lanes), 1, 4096)) if model.samples else 1
+    return Tiling(target, Mesh(np.array(devices), ["lanes"]), threads, turns, tiles, one_point, stretch, stops)
 
 
-def _cache_width(cost: Cost, itemsize: int, is_plain: bool) -> int:
-    """The most lanes that one CPU loop should hold."""
-    if is_plain and not cost.products:
-        return 1 if cost.widest >= _OWN_VECTORS else max(_KERNEL_ARRAY_BYTES // (cost.widest * itemsize), 64)
-    width = min(_ARRAY_BYTES // cost.widest, _MAX_LANE_BYTES) // itemsize
-    if cost.products > cost.work / 2:  # A matrix is read once for all the lanes of a loop.
-        return max(width, min(_PRODUCT_WIDTH, max(2**22 // cost.widest, 1)))
-    return width if width >= _MIN_WIDTH else 1
-
-
-def _cpu_width(cost: Cost, width: int) -> int:
-    if width < _MIN_WIDTH <= cost.widest and cost.products < cost.work / 2:
-        return 1  # Too few lanes to fill vectors, while one run's own arrays do.
-    return width + -width % _VECTOR if width > _VECTOR else width
+def _sample_bytes(model: Model) -> int:
+    return max(_bytes([graph.jaxpr.outvars[0].aval for graph in model.samples.values()]), 1)
 
 
 def _bytes(tree: Any) -> int:

@@ -109,18 +109,16 @@ class AdaptiveSPSA(MeasuringMethod):
         y = jnp.where(jnp.isfinite(values[0]), values[0], jnp.inf)
         period, place = divmod(n - 1, _PERIOD)
 
-        def keep(state: State) -> State:
-            return state.replace(
-                memory=state.memory._replace(values=jnp.where(jnp.arange(2) == phase // 2, y, state.memory.values))
-            )
-
         def judge(state: State) -> State:
             return state.replace(memory=_judge(state.memory, y, period.astype(y.dtype), is_repeat=place == 1))
 
         def move(state: State) -> State:
             return self._move(state, y, key, period * _ROUNDS + place // 3)
 
-        return jax.lax.switch((phase == _CENTRE) + 2 * (phase == _MINUS), [keep, judge, move], state), Info()
+        kept = jnp.where(phase == jnp.array([_REPEAT, _PLUS]), y, state.memory.values)
+        state = state.replace(memory=state.memory._replace(values=kept))
+        state = jax.lax.cond(phase == _CENTRE, judge, lambda state: state, state)
+        return jax.lax.cond(phase == _MINUS, move, lambda state: state, state), Info()
 
     def _move(self, state: State, minus: Array, key: Array, round_number: Array) -> State:
         memory, d, limits = state.memory, state.x.size, jnp.finfo(minus.dtype)

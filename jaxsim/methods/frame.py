@@ -15,7 +15,9 @@ FULL_UP_TO = 200
 
 class Frame(NamedTuple):
     matrix: Array
-    """Or its diagonal."""
+    """The offset of each axis as a row, or the diagonal."""
+    scale: Array
+    """A factor of the matrix, kept apart until the next step so that scaling need not touch every entry."""
     direction: Array
     offset: Array
     """The direction, mapped."""
@@ -26,19 +28,18 @@ class Frame(NamedTuple):
     def round(cls, radius: Number, key: Array, x: Array) -> "Frame":
         matrix = radius * (jnp.eye(x.size, dtype=x.dtype) if x.size <= FULL_UP_TO else jnp.ones_like(x))
         direction = unit(streams.signs(key, x.shape, x.dtype))
-        return cls(matrix, direction, radius * direction, jnp.zeros_like(x))
+        return cls(matrix, jnp.ones((), x.dtype), direction, radius * direction, jnp.zeros_like(x))
 
     def scaled(self, factor: Array) -> "Frame":
-        return Frame(self.matrix * factor, self.direction, self.offset * factor, self.path / factor)
+        return Frame(self.matrix, self.scale * factor, self.direction, self.offset * factor, self.path / factor)
 
     def stepped(self, step: Array, stretch: Array) -> "Frame":
         """After a step of so many offsets, with the current direction's offset lengthened by `stretch`."""
         u = self.direction
-        change = jnp.outer(self.offset, u) if self.matrix.ndim == 2 else self.offset * u
+        change = jnp.outer(u, self.offset) if self.matrix.ndim == 2 else self.offset * u
         path = self.path * (1 - 1 / (u.size + 2)) + step * u
-        return self._replace(
-            matrix=self.matrix + (stretch - 1) * change, path=path + (1 / stretch - 1) * (path @ u) * u
-        )
+        matrix = self.scale * self.matrix + (stretch - 1) * change
+        return Frame(matrix, jnp.ones_like(self.scale), u, self.offset, path + (1 / stretch - 1) * (path @ u) * u)
 
     def turned(self, key: Array, round_number: Array) -> "Frame":
         """With the next direction. One in six follows the path. Of the others, three in four take the frame's axes
@@ -48,4 +49,5 @@ class Frame(NamedTuple):
         axis = (jnp.arange(d) == (other - other // 4) % d).astype(dtype)
         u = jnp.where(other % 4 == 0, streams.signs(key, (d,), dtype) / d**0.5, axis)
         u = jnp.where((round_number % 6 == 0) & (self.path @ self.path > 0), unit(self.path), u)
-        return self._replace(direction=u, offset=self.matrix @ u if self.matrix.ndim == 2 else self.matrix * u)
+        offset = u @ self.matrix if self.matrix.ndim == 2 else u * self.matrix
+        return self._replace(direction=u, offset=self.scale * offset)

@@ -1,6 +1,6 @@
-"""sin, cos and log as inline polynomials, which XLA vectorises on CPU. Its own float64 versions are library calls.
+"""sin, cos, log and powers as inline polynomials, which XLA vectorises on CPU. Its own float64 versions are library calls.
 
-The coefficients are minimax fits (Remez, relative error). Each function is within 3 ulp of the true value.
+The coefficients are minimax fits (Remez, relative error). sin, cos and log are within 3 ulp of the true value.
 """
 
 import jax
@@ -41,6 +41,9 @@ _PI = {
     4: (3.140625, 0.0009675025939941406, 1.5099580252808664e-07),
     8: (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21),
 }
+# log 2 in two pieces, the first short enough that its product with an exponent and a short factor is exact.
+_LOG_2 = {4: (0.69140625, 0.0017409305599453094), 8: (0.6931467056274414, 4.7493250390316726e-07)}
+_SHORT_BITS = {4: 8, 8: 21}
 TRIG_LIMIT = {4: 1e4, 8: 3e6}  # By the size of a float in bytes, like the tables above.
 
 
@@ -88,13 +91,19 @@ def cos(x: Array) -> Array:
     return _turned_sin(x, 0.5 - k, k + _shifter(x))
 
 
-def positive_log(x: Array) -> Array:
-    """log x for positive, finite, normal x."""
+def _log_parts(x: Array) -> tuple[Array, Array]:
+    """e and log m, where x = 2^e·m and √½ ≤ m < √2."""
     mantissa_bits = int(jnp.finfo(x.dtype).nmant)
     bits = _as_bits(x)
     exponent = (bits - np.array(0.5**0.5, x.dtype).view(bits.dtype)) >> mantissa_bits
     f = lax.bitcast_convert_type(bits - (exponent << mantissa_bits), x.dtype) - 1
-    return exponent.astype(x.dtype) * float(np.log(2)) + 2 * _odd_series(f / (2 + f), _ATANH[x.dtype.itemsize])
+    return exponent.astype(x.dtype), 2 * _odd_series(f / (2 + f), _ATANH[x.dtype.itemsize])
+
+
+def positive_log(x: Array) -> Array:
+    """log x for positive, finite, normal x."""
+    exponent, rest = _log_parts(x)
+    return exponent * float(np.log(2)) + rest
 
 
 def log(x: Array) -> Array:
@@ -107,3 +116,20 @@ def log1p(x: Array) -> Array:
     """log(1 + x), corrected for what the sum rounded away."""
     u = 1 + x
     return log(u) + jnp.where((u > 0) & (u < 4), (x + (1 - u)) / u, 0)
+
+
+def power(x: Array, y: Array) -> Array:
+    """x^y, within about 3 + |y| ulp, as if x were off by one. y·log x is carried to twice the precision."""
+    size, (long, short) = abs(x), _LOG_2[x.dtype.itemsize]
+    dropped = int(jnp.finfo(x.dtype).nmant) + 1 - _SHORT_BITS[x.dtype.itemsize]
+    y_high = lax.bitcast_convert_type(_as_bits(y) >> dropped << dropped, y.dtype)
+    exponent, rest = _log_parts(size)
+    exact, small = exponent * (y_high * long), exponent * ((y - y_high) * long + y * short) + y * rest
+    total = exact + small
+    is_ordinary = (size > 0) & (size < jnp.inf) & (abs(total) < 1e3)
+    extreme = jnp.where((size > 1) == (y > 0), jnp.inf, 0) + jnp.minimum(size, 0) + jnp.minimum(abs(y), 0)
+    value = jnp.where(is_ordinary, jnp.exp(total) * (1 + (exact - total + small)), extreme)
+    is_whole = jnp.round(y) == y
+    value = jnp.where(jnp.signbit(x) & is_whole & (jnp.round(y / 2) != y / 2), -value, value)
+    value = jnp.where((x < 0) & (size < jnp.inf) & ~is_whole, jnp.nan, value)
+    return jnp.where((y == 0) | (x == 1) | ((size == 1) & (abs(y) == jnp.inf)), 1, value)
