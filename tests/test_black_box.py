@@ -2,6 +2,8 @@ import pickle
 import random
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -43,6 +45,22 @@ def test_the_default_handles_noise_valleys_drift_and_many_dimensions():
     assert js.minimize(scipy.optimize.rosen, [-1.2, 1], budget=2_000).fun < 1e-8
     assert bowl(js.minimize(lambda x: bowl(x) + 1e-3 * next(clock), np.zeros(3), budget=1_000).x) < 0.01
     assert js.minimize(lambda x: np.mean((x - 1) ** 2), np.zeros(500), budget=5_000).fun < 0.01
+
+
+@pytest.mark.parametrize(("d", "floor", "share"), [(4, 1e-4, 0.0), (20, 0.0, 0.2)], ids=["shots", "relative"])
+def test_the_default_keeps_improving_where_noise_depends_on_the_point(d, floor, share):
+    def gap(angles):
+        return jnp.sum(jnp.sin((angles - 0.8) / 2) ** 2)
+
+    def circuit(angles, key):
+        deviation = share * gap(angles) + 1e-3 if share else jnp.sqrt((gap(angles) + d * floor) / 200)
+        return gap(angles) + deviation * jax.random.normal(key)
+
+    record = {"gap": js.Trace(gap, at=[150 * d, 1_500 * d])}
+    result = js.simulate(js.AdaptiveSPSA(), js.Stochastic(circuit), np.zeros(d), runs=32, steps=1_500 * d, record=record)
+    early, late = np.log10(result["gap"].values.T)
+    assert js.stats.mean(early - late).low > 0.4
+    assert late.max() < -3
 
 
 def test_an_ignored_coordinate_stays_near():

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsim.blackbox.box import Box
-from jaxsim.compiler.cache import cached
-from jaxsim.compiler.graph import Graph, calls_python, digest, explained_tracing
+from jaxsim.compiler.cache import cached, name_of
+from jaxsim.compiler.graph import Graph, explained_tracing
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.methods.base import Exchange, MeasuringMethod, State
@@ -69,7 +69,7 @@ class Machine:
             return lax.bitcast_convert_type(out, np.uint32)
 
         program = jax.jit(on_words, compiler_options=cpu_options(one_kernel=True, own_threads=True))
-        name = (digest(graph, consts=True), object() if calls_python(graph) else None)
+        name = name_of(graph, consts=True)
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
             compiled = cached(name, lambda: program.lower(np.zeros((self.size, 2), np.uint32)).compile())
         return lambda buffer: np.array(compiled(buffer.view(np.uint32).reshape(-1, 2))).reshape(-1).view(np.float64)

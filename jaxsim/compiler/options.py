@@ -32,14 +32,16 @@ def _known(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if _is_known(name, value)}
 
 
-def _always() -> dict[str, Any]:
-    return _SPEED | (_GUARD if tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 11, 2) else {})
+def guarded_options() -> dict[str, Any]:
+    """For any program, on any device."""
+    needs_guard = tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 11, 2)
+    return _known(_SPEED | (_GUARD if needs_guard else {}))
 
 
 def cpu_options(*, one_kernel: bool, own_threads: bool) -> dict[str, Any]:
     """For our own loops. One kernel can call neither YNNPACK nor other threads."""
     alone = (_GUARD if one_kernel else {}) | (_OWN_THREADS if one_kernel or own_threads else {})
-    return _known(_always() | _LESS_UNROLLING | alone)
+    return guarded_options() | _known(_LESS_UNROLLING | alone)
 
 
 def jit(fn: Callable[..., Any], **jit_options: Any) -> Any:
@@ -50,4 +52,4 @@ def jit(fn: Callable[..., Any], **jit_options: Any) -> Any:
     >>> float(js.jit(lambda x: 2 * x)(3.0))
     6.0
     """
-    return jax.jit(fn, compiler_options=_known(_always()) | jit_options.pop("compiler_options", {}), **jit_options)
+    return jax.jit(fn, compiler_options=guarded_options() | jit_options.pop("compiler_options", {}), **jit_options)

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
-from jaxsim.compiler.cache import cached
-from jaxsim.compiler.graph import Graph, calls_python, digest, evaluate
+from jaxsim.compiler.cache import cached, name_of
+from jaxsim.compiler.graph import Graph, evaluate
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.rewrite import Rewriter
 from jaxsim.compiler.whole import as_one_kernel
@@ -38,8 +38,7 @@ class Program:
     def __init__(self, model: Model, tiling: Tiling) -> None:
         self.model, self.tiling, self.target = model, tiling, tiling.target
         self.graphs = [model.begin, model.step, *model.samples.values()]
-        opaque = object() if any(map(calls_python, self.graphs)) else None
-        self._name = (*(digest(graph, consts=False) for graph in self.graphs), opaque, tiling.signature)
+        self._name = (*map(name_of, self.graphs), tiling.signature)
         self._compiled: dict[str, Any] = {}
 
     def begin(self, inputs: Inputs) -> list[Array]:

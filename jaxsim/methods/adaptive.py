@@ -10,22 +10,46 @@ from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
 from jaxsim.methods.frame import Frame
 from jaxsim.parts.base import Number, PyTree
 
-_REPEAT, _CENTRE, _PLUS, _MINUS = range(4)
+_CENTRE, _PLUS, _MINUS, _REPEAT = range(4)
 _ROUNDS = 6
-_PERIOD = 1 + 3 * _ROUNDS
-"""The centre is measured twice at the start of each period. Then come rounds of centre, plus and minus."""
+_PERIOD = 3 * _ROUNDS + 1
+"""Rounds of centre, plus and minus. The first round of a period measures its plus probe twice."""
 _LONGEST_STEP, _TYPICAL_STEP = 2.0, 0.15  # In offsets.
 _SIGNIFICANT = 5.0  # In standard deviations of the noise.
 _PATIENCE = 3
 
 
 class Noise(NamedTuple):
-    """Two estimates of a measurement's variance. The second is an upper bound that follows falling noise sooner."""
+    """Estimates of a measurement's variance. It may depend on the point, as shot noise does."""
 
     repeats: Array
-    residuals: Array
+    """At the probes, from repeated measurements."""
+    curvatures: Array
+    """From the scatter of the curvatures: about an upper bound on that, which follows falling noise sooner."""
+    centres: Array
+    """At the centres, from how far they miss the `expected` value: the parabola's."""
     expected: Array
-    """The parabola's value at the new centre."""
+
+    def _toward(self, old: Array, sample: Array) -> Array:
+        old = jnp.where(old > 0, old, 2 * self.repeats)
+        return old + jnp.where(jnp.isfinite(sample), 0.05 * (jnp.minimum(sample, 15 * self.repeats) - old), 0)
+
+    def after_repeat(self, difference: Array, count: Array) -> "Noise":
+        change = (difference**2 / 2 - self.repeats) * jnp.maximum(1 / count, 0.1)
+        return self._replace(repeats=self.repeats + jnp.where(jnp.isfinite(change), change, 0))
+
+    def after_curvature(self, surprise: Array) -> "Noise":
+        return self._replace(curvatures=self._toward(self.curvatures, surprise**2 / 3))
+
+    def after_centre(self, y: Array) -> "Noise":
+        return self._replace(centres=self._toward(self.centres, (y - self.expected) ** 2 / 2))
+
+    def variances(self, level: Array) -> tuple[Array, Array]:
+        """That of a probe, and the part of it that longer probes can beat. Both include the rounding of `level`."""
+        limits = jnp.finfo(level.dtype)
+        rounding = jnp.where(jnp.isfinite(level), 4 * limits.eps * level, 0) ** 2 + limits.tiny**0.9
+        at_probes = jnp.minimum(self.repeats, self.curvatures)
+        return at_probes + rounding, jnp.minimum(at_probes, self.centres) + rounding
 
 
 class Guard(NamedTuple):
@@ -55,8 +79,9 @@ class Signal(NamedTuple):
 class Memory(NamedTuple):
     start: Array
     centre: Array
-    values: Array
-    """At the centre, and at the plus probe."""
+    middle: Array
+    """The value at the centre."""
+    plus: Array
     frame: Frame
     noise: Noise
     guard: Guard
@@ -84,50 +109,40 @@ class AdaptiveSPSA(MeasuringMethod):
     def remember(self, x: Array, key: Array) -> Memory:
         zero = jnp.zeros((), x.dtype)
         frame, inf = Frame.round(jnp.asarray(self.radius, x.dtype), key, x), zero + jnp.inf
-        return Memory(
-            x,
-            x,
-            jnp.zeros(2, x.dtype),
-            frame,
-            Noise(zero, inf, inf),
-            Guard(x, inf, inf, zero, inf),
-            Signal(zero, zero, zero),
-        )
+        noise, guard, signal = Noise(zero, zero, zero, inf), Guard(x, inf, inf, zero, inf), Signal(zero, zero, zero)
+        return Memory(x, x, zero, zero, frame, noise, guard, signal)
 
     def comparison(self, n: int) -> int:
         period, place = divmod(n - 1, _PERIOD)
-        return period * (_ROUNDS + 1) + (place + 2) // 3
+        return period * (_ROUNDS + 1) + (_ROUNDS if place == 2 else max(place - 1, 0) // 3)
 
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
         place = (n - 1) % _PERIOD
-        phase = jnp.where(place == 0, _REPEAT, (place - 1) % 3 + _CENTRE)
-        side = jnp.where(phase == _PLUS, 1, jnp.where(phase == _MINUS, -1, 0)).astype(state.x.dtype)
+        phase = jnp.where(place == 2, _REPEAT, (place - (place > 2).astype(place.dtype)) % 3)
+        side = jnp.where(phase == _CENTRE, 0, jnp.where(phase == _MINUS, -1, 1)).astype(state.x.dtype)
         return Proposal([state.memory.centre + side * state.memory.frame.offset], (phase, key))
 
     def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
-        phase, key = memo
+        (phase, key), memory = memo, state.memory
         y = jnp.where(jnp.isfinite(values[0]), values[0], jnp.inf)
         period, place = divmod(n - 1, _PERIOD)
-
-        def judge(state: State) -> State:
-            return state.replace(memory=_judge(state.memory, y, period.astype(y.dtype), is_repeat=place == 1))
+        difference = jnp.where(phase == _REPEAT, y - memory.plus, jnp.nan)
+        noise = memory.noise.after_repeat(difference, (period + 1).astype(y.dtype))
+        memory = memory._replace(plus=jnp.where(phase == _PLUS, y, memory.plus), noise=noise)
+        state = state.replace(memory=jax.lax.cond(phase == _CENTRE, lambda m: _judge(m, y), lambda m: m, memory))
 
         def move(state: State) -> State:
             return self._move(state, y, key, period * _ROUNDS + place // 3)
 
-        kept = jnp.where(phase == jnp.array([_REPEAT, _PLUS]), y, state.memory.values)
-        state = state.replace(memory=state.memory._replace(values=kept))
-        state = jax.lax.cond(phase == _CENTRE, judge, lambda state: state, state)
         return jax.lax.cond(phase == _MINUS, move, lambda state: state, state), Info()
 
     def _move(self, state: State, minus: Array, key: Array, round_number: Array) -> State:
-        memory, d, limits = state.memory, state.x.size, jnp.finfo(minus.dtype)
-        (middle, plus), frame = memory.values, memory.frame
-        variance = jnp.minimum(memory.noise.repeats, memory.noise.residuals) + limits.tiny**0.9
-        variance += jnp.where(jnp.isfinite(middle), 4 * limits.eps * middle, 0) ** 2
-        slope, curvature, signal = _parabola(
-            memory.signal, middle, plus, minus, variance, round_number.astype(minus.dtype)
-        )
+        memory, d = state.memory, state.x.size
+        middle, plus, frame = memory.middle, memory.plus, memory.frame
+        noise = memory.noise.after_curvature(plus + minus - 2 * middle - memory.signal.curvature)
+        variance, beatable = noise.variances(middle)
+        count = round_number.astype(minus.dtype)
+        slope, curvature, signal = _parabola(memory.signal, middle, plus, minus, variance, count)
         trust = signal.true_slope_square / (signal.true_slope_square + variance / 2)
         downhill = jnp.where(slope > 0, -_LONGEST_STEP, jnp.where((slope < 0) | (curvature < 0), _LONGEST_STEP, 0))
         newton = jnp.where(curvature * _LONGEST_STEP > abs(slope), -slope / curvature, downhill)
@@ -135,26 +150,20 @@ class AdaptiveSPSA(MeasuringMethod):
         step = trust**0.75 * newton * is_moving
 
         length = jnp.linalg.norm(frame.offset)
-        stretch = jnp.clip((memory.signal.curvature / abs(curvature)) ** 0.3, 0.25, 2)
-        stretch = jnp.where(memory.signal.curvature > 0, stretch, 1)
         has_far_to_go = (abs(newton) > _TYPICAL_STEP) & (slope**2 > _SIGNIFICANT**2 * variance)
-        # Otherwise a direction that the objective ignores would be stretched without end.
-        stretch = jnp.where(
-            (length < 8 * self.radius) | has_far_to_go, stretch, jnp.where(stretch < 2, jnp.minimum(stretch, 1), 0.5)
-        )
-        growth = self._growth(state, signal, variance, newton, length)
+        stretch = _stretch(memory.signal.curvature, curvature, may_lengthen=(length < 8 * self.radius) | has_far_to_go)
+        growth = self._growth(state, signal, variance, beatable, newton, length)
+        # A long probe along an axis may leave the parabola, and one spread over all the axes moves each far less.
+        needs_spread = (length > 4 * self.radius) & (signal.curvature**2 < 100 * variance)
 
-        side = (
-            jnp.where(plus < minus, 1, -1)
-            * is_moving
-            * (jnp.minimum(plus, minus) < middle - _SIGNIFICANT * variance**0.5)
-        )
+        is_probe_lower = is_moving & (jnp.minimum(plus, minus) < middle - _SIGNIFICANT * variance**0.5)
+        side = jnp.where(is_probe_lower, jnp.where(plus < minus, 1, -1), 0).astype(minus.dtype)
         best, lowest = memory.centre + side * frame.offset, jnp.where(side == 0, middle, jnp.minimum(plus, minus))
         signal = signal._replace(true_slope_square=signal.true_slope_square / (1 + trust / d))
         memory = memory._replace(
             centre=memory.centre + step * frame.offset,
-            frame=frame.stepped(step, stretch).scaled(growth).turned(key, round_number),
-            noise=memory.noise._replace(expected=middle + slope * step + curvature * step**2 / 2),
+            frame=frame.stepped(step, stretch).scaled(growth).turned(key, round_number, needs_spread),
+            noise=noise._replace(expected=middle + slope * step + curvature * step**2 / 2),
             guard=memory.guard._replace(point=best, value=lowest, lowest=jnp.minimum(lowest, memory.guard.lowest)),
             signal=signal.scaled(growth),
         )
@@ -162,19 +171,27 @@ class AdaptiveSPSA(MeasuringMethod):
         weight = jnp.where(memory.noise.repeats > 0, weight, lowest < state.memory.guard.lowest)
         return state.replace(x=jnp.where(weight < 1, state.x + weight * (best - state.x), best), memory=memory)
 
-    def _growth(self, state: State, signal: Signal, variance: Array, newton: Array, length: Array) -> Array:
+    def _growth(
+        self, state: State, signal: Signal, variance: Array, beatable: Array, newton: Array, length: Array
+    ) -> Array:
         """The factor for all the offsets."""
         d = state.x.size
         # Longer probes beat noise, but stray from the parabola. So past the problem's own scale, less is asked for.
         scale = jnp.maximum(2 * self.radius, jnp.linalg.norm(state.x - state.memory.start) / (2 * d**0.5))
         wanted = 2.5 + 40 / (1 + (length / scale) ** 2)
-        is_drowned = signal.curvature**2 + 4 * jnp.maximum(signal.slope_square - variance / 2, 0) < wanted**2 * variance
+        is_drowned = signal.curvature**2 + 4 * jnp.maximum(signal.slope_square - variance / 2, 0) < wanted**2 * beatable
         rate = jnp.clip(jnp.log(abs(newton) / _TYPICAL_STEP), -1.5, 1.5) / (2 * (d + 2))
         rate = jnp.where(abs(newton) >= _LONGEST_STEP, 0.2, rate)
         return jnp.exp(jnp.where(is_drowned, (length < 1e4 * self.radius) * 0.3 / (d + 2) ** 0.5, rate))
 
     def check(self) -> None:
         self.require_positive("radius")
+
+
+def _stretch(typical: Array, curvature: Array, may_lengthen: Array) -> Array:
+    """The factor for this round's offset. Without a limit, one that the objective ignores would grow without end."""
+    stretch = jnp.where(typical > 0, jnp.clip((typical / abs(curvature)) ** 0.3, 0.25, 2), 1)
+    return jnp.where(may_lengthen, stretch, jnp.where(stretch < 2, jnp.minimum(stretch, 1), 0.5))
 
 
 def _parabola(
@@ -186,30 +203,29 @@ def _parabola(
     slope, measured = jnp.where(is_finite, slope, 0), jnp.where(is_finite, measured, 100 * old.curvature)
     typical = jnp.where(old.curvature > 0, old.curvature, abs(measured) + 1e-3 * abs(slope))
     reliability = 1 / (1 + 200 * variance / jnp.maximum(typical, abs(measured)) ** 2)
-    square = old.slope_square + jnp.maximum(0.1, 1 / count) * (slope**2 - old.slope_square)
-    true = jnp.maximum(old.true_slope_square, square - 2 * variance)
+    outlier = jnp.where(count > _ROUNDS, 5 * jnp.maximum(old.slope_square, variance), jnp.inf)
+    square = old.slope_square + jnp.maximum(0.1, 1 / count) * (jnp.minimum(slope**2, outlier) - old.slope_square)
+    # Taking noise for signal throws the average away, so the longer that has run, the clearer the signal must be.
+    margin = 2 + 0.3 * jnp.log1p(0.5 / (old.true_slope_square / variance + 1e-9))
+    true = jnp.maximum(old.true_slope_square, square - margin * variance)
     true = jnp.where(count <= _ROUNDS, jnp.maximum(true, variance / 2), jnp.minimum(true, square))
     signal = Signal(typical + 0.2 * jnp.clip(measured - typical, -2 * typical, 3 * typical), square, true)
     return slope, typical + reliability * (measured - typical), signal
 
 
-def _judge(memory: Memory, y: Array, period: Array, is_repeat: Array) -> Memory:
-    """Learn the noise from the value at the new centre, and take the step back if that is clearly too high."""
-    (repeats, residuals, expected), guard, d = memory.noise, memory.guard, memory.centre.size
-    change, miss = (y - memory.values[0]) ** 2 / 2, (y - expected) ** 2 / 2
-    repeats += jnp.where(is_repeat & jnp.isfinite(change), (change - repeats) * jnp.maximum(1 / (period + 1), 0.1), 0)
-    residuals = jnp.where(jnp.isfinite(residuals), residuals, 2 * repeats)
-    residuals += jnp.where(jnp.isfinite(miss), 0.05 * (jnp.minimum(miss, 10 * repeats) - residuals), 0)
+def _judge(memory: Memory, y: Array) -> Memory:
+    """Take the step back if the value at the new centre is clearly too high."""
+    guard, d = memory.guard, memory.centre.size
     # After several refusals the level itself is in doubt: it was a fluke, or the objective has drifted.
     starts_anew = (guard.refusals >= _PATIENCE) | ~jnp.isfinite(guard.level)
-    is_kept = jnp.isfinite(y) & (starts_anew | (y <= guard.level + _SIGNIFICANT * repeats**0.5))
+    is_kept = jnp.isfinite(y) & (starts_anew | (y <= guard.level + _SIGNIFICANT * memory.noise.repeats**0.5))
     level = jnp.where(is_kept, jnp.where(starts_anew, y, guard.level + (y - guard.level) / (1 + 2 * d)), guard.level)
     factor = jnp.where(is_kept, 1, 0.85 ** (4 / (d + 2))).astype(y.dtype)
     return memory._replace(
         centre=jnp.where(is_kept, memory.centre, guard.point),
-        values=jnp.stack([jnp.where(is_kept, y, guard.value), memory.values[1]]),
+        middle=jnp.where(is_kept, y, guard.value),
         frame=memory.frame.scaled(factor)._replace(path=memory.frame.path * jnp.where(is_kept, 1, 0.5)),
-        noise=Noise(repeats, residuals, expected),
+        noise=memory.noise.after_centre(y),
         guard=guard._replace(level=level, refusals=jnp.where(is_kept, 0, guard.refusals + 1)),
         signal=memory.signal.scaled(factor),
     )

@@ -41,13 +41,14 @@ class Frame(NamedTuple):
         matrix = self.scale * self.matrix + (stretch - 1) * change
         return Frame(matrix, jnp.ones_like(self.scale), u, self.offset, path + (1 / stretch - 1) * (path @ u) * u)
 
-    def turned(self, key: Array, round_number: Array) -> "Frame":
+    def turned(self, key: Array, round_number: Array, spread: Array) -> "Frame":
         """With the next direction. One in six follows the path. Of the others, three in four take the frame's axes
-        in turn, which learns scales in one sweep, and the fourth is a random ±1 vector, which learns rotations."""
+        in turn, which learns scales in one sweep, and the fourth is a random ±1 vector, which learns rotations.
+        With `spread`, all of them are."""
         d, dtype = self.path.size, self.path.dtype
         other = round_number - round_number // 6
         axis = (jnp.arange(d) == (other - other // 4) % d).astype(dtype)
-        u = jnp.where(other % 4 == 0, streams.signs(key, (d,), dtype) / d**0.5, axis)
+        u = jnp.where((other % 4 == 0) | spread, streams.signs(key, (d,), dtype) / d**0.5, axis)
         u = jnp.where((round_number % 6 == 0) & (self.path @ self.path > 0), unit(self.path), u)
         offset = u @ self.matrix if self.matrix.ndim == 2 else u * self.matrix
         return self._replace(direction=u, offset=self.scale * offset)

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsim.compiler.cache import compiled
 from jaxsim.compiler.graph import explained_tracing
-from jaxsim.compiler.options import jit
+from jaxsim.compiler.options import guarded_options
 from jaxsim.methods.descent import is_optimizer
 from jaxsim.methods.spsa import SPSA
 from jaxsim.objectives.base import Function, Noisy, Oracle, RandomObjective, noise_free
-from jaxsim.parts.base import PyTree, check_parts, describe
+from jaxsim.parts.base import Number, Part, PyTree, check_parts, describe, static
 from jaxsim.parts.exploration import Cycle, Independent, ZigZag
 from jaxsim.parts.gains import as_gain
 from jaxsim.parts.layout import Layout, checked_start, ravel
@@ -48,6 +49,32 @@ def _noise_variance(objective: Function) -> float:
     return objective.sigma**2 + _noise_variance(objective.objective) if isinstance(objective, Noisy) else 0.0
 
 
+class _Probe(Part):
+    """One probe at θ along ξ. Its numbers are arguments of the compiled programs, so new ones compile nothing."""
+
+    method: SPSA
+    objective: Function
+    deviation: Number
+    n: int
+    layout: Layout = static()
+
+    def loss(self, x: Array) -> Array:
+        return Oracle(self.objective, self.layout, jax.random.key(0)).value(x)
+
+    def local(self, x: Array) -> tuple[Array, Array, Array]:
+        return self.loss(x), jax.grad(self.loss)(x), jax.hessian(self.loss)(x)
+
+    def signal(self, x: Array, xi: Array, z: Array) -> tuple[Array, Array]:
+        """The noise-free y, and ε."""
+        eps = as_gain(self.method.gain).radius(x, self.loss(x) + self.deviation * z, self.n)
+        return self.method.signal(jnp.array([self.loss(point) for point in self.method.probes(x, eps * xi)])), eps
+
+    def odd_slope(self, x: Array, xi: Array, z: Array) -> Array:
+        """y/ε. Where ξ is symmetric only its odd part has a mean with ξ, and that part is free of Γ(θ)/ε."""
+        y, eps = self.signal(x, xi, z)
+        return y / eps if isinstance(self.method.exploration, Cycle) else (y - self.signal(x, -xi, z)[0]) / (2 * eps)
+
+
 class Field:
     """Call its methods with 64-bit types enabled. They take and give NumPy arrays."""
 
@@ -61,7 +88,6 @@ class Field:
                 f"The theory forms d×d matrices and stops at d = {MAX_DIMENSION:,}, not {self.layout.size:,}."
             )
         self.start, self.n = np.asarray(ravel(start)), n or 1
-        self.loss = Oracle(objective, self.layout, jax.random.key(0)).value
         self.noise_variance = float(_noise_variance(objective))
         self.law = Law(method.exploration, self.layout.size, self.gain.needs_level and self.noise_variance > 0)
         key = jax.random.key(0)  # A trial step finds shapes that do not fit.
@@ -72,20 +98,11 @@ class Field:
             and len({float(self.gain.radius(jnp.asarray(self.start), jnp.zeros(()), 10**k)) for k in range(10)}) > 1
         ):
             raise NoTheoryError("The gain changes with the step, and θ* and Σ with it. Pass n= to fix it at step n.")
-        self.local = _as_numpy(lambda x: (self.loss(x), jax.grad(self.loss)(x), jax.hessian(self.loss)(x)))
-        self._terms = _over_points(self._probe)
-        self._odd = _over_points(self._odd_slope)
-        self._odd_gradients = _over_points(jax.value_and_grad(self._odd_slope))
-
-    def _probe(self, x: Array, xi: Array, z: Array) -> tuple[Array, Array]:
-        """The noise-free y, and ε."""
-        eps = self.gain.radius(x, self.loss(x) + self.noise_variance**0.5 * z, jnp.asarray(self.n))
-        return self.method.signal(jnp.array([self.loss(point) for point in self.method.probes(x, eps * xi)])), eps
-
-    def _odd_slope(self, x: Array, xi: Array, z: Array) -> Array:
-        """y/ε. Where ξ is symmetric only its odd part has a mean with ξ, and that part is free of Γ(θ)/ε."""
-        y, eps = self._probe(x, xi, z)
-        return y / eps if isinstance(self.law.exploration, Cycle) else (y - self._probe(x, -xi, z)[0]) / (2 * eps)
+        probe = _Probe(method, objective, self.noise_variance**0.5, self.n, self.layout)
+        self.local = _as_numpy(_Probe.local, probe)
+        self._terms = _over_points(_Probe.signal, probe)
+        self._odd = _over_points(_Probe.odd_slope, probe)
+        self._odd_gradients = _over_points(jax.value_and_grad(_Probe.odd_slope, 1), probe)
 
     def terms(self, x: np.ndarray, xi: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """y/ε and 1/ε at each point."""
@@ -117,14 +134,22 @@ class Field:
         return -self.law.covariance(rule) @ hessian - rule.outer(rule.xi, gradients - rule.xi @ hessian)
 
 
-def _as_numpy(fn: Callable[..., Any]) -> Callable[..., Any]:
-    compiled = jit(fn)
-    return lambda *args: jax.device_get(compiled(*args))
+def _as_numpy(fn: Callable[..., Any], probe: _Probe) -> Callable[..., Any]:
+    """`fn` with its first argument fixed. It is compiled at its first call, for arguments of those shapes."""
+    probe, programs = jax.device_put(probe), []
+
+    def call(*args: np.ndarray) -> Any:
+        if not programs:
+            with explained_tracing():
+                programs.append(compiled(fn, probe, *args, options=guarded_options()))
+        return jax.device_get(programs[0](probe, *args))
+
+    return call
 
 
-def _over_points(fn: Callable[..., Any]) -> Callable[..., Any]:
+def _over_points(fn: Callable[..., Any], probe: _Probe) -> Callable[..., Any]:
     """Map over (ξ, z) in chunks of one size, so that every rule shares one program and memory stays bounded."""
-    on_chunk = _as_numpy(jax.vmap(fn, (None, 0, 0)))
+    on_chunk = _as_numpy(jax.vmap(fn, (None, None, 0, 0)), probe)
 
     def mapped(x: np.ndarray, xi: np.ndarray, z: np.ndarray) -> Any:
         chunks = [np.arange(first, first + _CHUNK) % len(z) for first in range(0, len(z), _CHUNK)]
