@@ -57,7 +57,9 @@ def test_the_default_keeps_improving_where_noise_depends_on_the_point(d, floor, 
         return gap(angles) + deviation * jax.random.normal(key)
 
     record = {"gap": js.Trace(gap, at=[150 * d, 1_500 * d])}
-    result = js.simulate(js.AdaptiveSPSA(), js.Stochastic(circuit), np.zeros(d), runs=32, steps=1_500 * d, record=record)
+    result = js.simulate(
+        js.AdaptiveSPSA(), js.Stochastic(circuit), np.zeros(d), runs=32, steps=1_500 * d, record=record
+    )
     early, late = np.log10(result["gap"].values.T)
     assert js.stats.mean(early - late).low > 0.4
     assert late.max() < -3

@@ -1,5 +1,7 @@
 """The compiled loop against plain JAX, and the traps of compiling."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +30,19 @@ FUNCTIONS = {
     "lookups": lambda x: x[jnp.argmin(x)] * jnp.take(DATA[:, 0], jnp.argmax(x) + np.arange(6)) + lax.erf_inv(x / 9),
     "loops": lambda x: lax.while_loop(
         lambda y: y @ y < 50, lambda y: 2 * y, lax.scan(lambda c, v: (c + v, c), 1.0, x)[1]
+    ),
+    "solves": lambda x: jnp.concatenate(
+        [
+            lax.linalg.triangular_solve(
+                lax.linalg.cholesky(jnp.outer(x[:3], x[:3]) + x[3] * jnp.eye(3), symmetrize_input=False) + 0.1,
+                x.reshape((3, 2) if left else (2, 3)),
+                left_side=left,
+                lower=lower,
+                transpose_a=turned,
+                unit_diagonal=lower == turned == left,
+            ).ravel()
+            for left, lower, turned in itertools.product([False, True], repeat=3)
+        ]
     ),
     "linalg": lambda x: jnp.linalg.solve(jnp.outer(x, x) + jnp.eye(6), x) + jnp.abs(jnp.fft.fft(x)),
     "gradient": jax.grad(jax.checkpoint(lambda x: wavy(x) * jnp.linalg.norm(MATRIX @ x))),

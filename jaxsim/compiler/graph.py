@@ -56,6 +56,11 @@ def bind(eqn: JaxprEqn, args: Sequence[Any]) -> list[Any]:
     return list(out) if eqn.primitive.multiple_results else [out]
 
 
+def instead(fn: Callable[..., Any], eqn: JaxprEqn, args: list[Any], rule: Rule) -> list[Any]:
+    """In place of an operation, `fn`, with the rule applied to its own operations."""
+    return Graph.trace(lambda *ins: [fn(*ins)], *(var.aval for var in eqn.invars))(*args, rule=rule)
+
+
 def is_elementwise(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name == "bitcast_convert_type":
         return shape_of(eqn.invars[0]) == shape_of(eqn.outvars[0])

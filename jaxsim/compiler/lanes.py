@@ -5,7 +5,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from jaxsim.compiler.algebra import REDUCTIONS, multiply_and_fold, product_size
 from jaxsim.compiler.fusion import fence, stage
-from jaxsim.compiler.graph import Graph, bind, is_choice, is_elementwise, is_optional, shape_of, size_of
-from jaxsim.compiler.rewrite import REDUCTIONS, multiply_and_fold, product_size
+from jaxsim.compiler.graph import Graph, bind, instead, is_choice, is_elementwise, is_optional, shape_of, size_of
 from jaxsim.parts import fastmath
 
 
@@ -46,11 +46,11 @@ class Batcher:
         if is_choice(eqn) and not isinstance(args[0], Lanes):
             return self._shared_branch(eqn, args, varies)
         if name == "pow" and self.cpu and self._is_many_powers(eqn, varies):
-            return self._instead(fastmath.power, eqn, args)
+            return instead(fastmath.power, eqn, args, self)
         if not varies:
             return bind(eqn, args)
         if name == "dot_general" and self.cpu and self._is_private_matvec(eqn, args):
-            return self._instead(functools.partial(multiply_and_fold, eqn), eqn, args)
+            return instead(functools.partial(multiply_and_fold, eqn), eqn, args, self)
         if is_elementwise(eqn):
             outs = bind(eqn, [self._operand(eqn, arg) for arg in args])
         elif name in REDUCTIONS or name in ("squeeze", "concatenate", "rev", "optimization_barrier"):
@@ -62,9 +62,6 @@ class Batcher:
             arrays = [arg.array if isinstance(arg, Lanes) else arg for arg in args]
             outs = jax.vmap(lambda *one: bind(eqn, one), axes, -1)(*arrays)
         return [Lanes(out) for out in outs]
-
-    def _instead(self, fn: Callable[..., Array], eqn: JaxprEqn, args: list[Any]) -> list[Any]:
-        return Graph.trace(lambda *one: [fn(*one)], *(var.aval for var in eqn.invars))(*args, rule=self)
 
     def _operand(self, eqn: JaxprEqn, value: Any) -> Any:
         shape = (*shape_of(eqn.outvars[0]), self.width)

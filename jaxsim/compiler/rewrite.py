@@ -1,8 +1,7 @@
 """Rewrites one run's traced step into operations that XLA compiles well."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,64 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import Graph, bind, is_choice, is_literal, shape_of, size_of
+from jaxsim.compiler.algebra import REDUCTIONS, fold, is_small_product, is_small_solve, multiply_and_fold, small_solve
+from jaxsim.compiler.graph import Graph, bind, instead, is_choice, is_literal, shape_of, size_of
 from jaxsim.parts import fastmath
 from jaxsim.parts.streams import Stream
 
-REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
-    "reduce_sum": lax.add,
-    "reduce_prod": lax.mul,
-    "reduce_max": lax.max,
-    "reduce_min": lax.min,
-    "reduce_and": lax.bitwise_and,
-    "reduce_or": lax.bitwise_or,
-}
-_FAN_IN = 8  # XLA fuses a value into at most 15 uses.
-_SMALL_PRODUCT = 128
 _ARITHMETIC = {"add": np.add, "sub": np.subtract}
-
-
-def fold(x: Array, axes: Sequence[int], combine: Callable[[Array, Array], Array]) -> Array:
-    """A reduction as a tree of slices. It vectorises across the other axes, which XLA's own reduction does not."""
-    for axis in sorted(axes, reverse=True):
-        leftovers = []
-        while (length := x.shape[axis]) > 1:
-            size = max(length // _FAN_IN, 1) if length > 2 * _FAN_IN or length <= _FAN_IN else length // 4
-            whole = length - length % size
-            if whole < length:
-                leftovers.append(fold(lax.slice_in_dim(x, whole, length, axis=axis), [axis], combine))
-            pieces = [lax.slice_in_dim(x, start, start + size, axis=axis) for start in range(0, whole, size)]
-            while len(pieces) > 1:
-                pieces = [functools.reduce(combine, pieces[i : i + 2]) for i in range(0, len(pieces), 2)]
-            x = lax.optimization_barrier(pieces[0]) if size > 1 else pieces[0]
-        x = functools.reduce(combine, leftovers, lax.squeeze(x, [axis]))
-    return x
-
-
-def product_size(eqn: JaxprEqn) -> int:
-    """The number of multiplications in a dot_general."""
-    contracted = eqn.params["dimension_numbers"][0][0]
-    return math.prod(shape_of(eqn.outvars[0])) * math.prod(shape_of(eqn.invars[0])[axis] for axis in contracted)
-
-
-def is_small_product(eqn: JaxprEqn) -> bool:
-    return product_size(eqn) <= _SMALL_PRODUCT or size_of(eqn.outvars[0]) == 1
-
-
-def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
-    """A dot_general as a product and a sum, which can fuse with their neighbours."""
-    contracted, batch = eqn.params["dimension_numbers"]
-    out = eqn.outvars[0].aval
-    summed = [left.shape[axis] for axis in contracted[0]]
-    position, factors = len(summed) + len(batch[0]), []
-    for side, x in enumerate((left, right)):
-        shared = [*contracted[side], *batch[side]]
-        free = [axis for axis in range(x.ndim) if axis not in shared]
-        places = [*range(len(shared)), *range(position, position + len(free))]
-        position += len(free)
-        x = jnp.transpose(x.astype(out.dtype), shared + free)  # type: ignore[attr-defined]
-        factors.append(lax.broadcast_in_dim(x, (*summed, *out.shape), places))  # type: ignore[attr-defined]
-    return fold(factors[0] * factors[1], range(len(summed)), lax.add)
 
 
 def _simple_power(x: Array, y: float) -> list[Array] | None:
@@ -181,6 +128,8 @@ class Rewriter:
             return None
         if name == "dot_general" and is_small_product(eqn):
             return [multiply_and_fold(eqn, *map(jnp.asarray, args))]
+        if is_small_solve(eqn):
+            return instead(functools.partial(small_solve, eqn), eqn, args, self)
         if name in _ARITHMETIC and all(map(is_literal, args)):  # So that a derivative's exponent is a literal too.
             return [np.asarray(_ARITHMETIC[name](*(np.asarray(arg, dtype) for arg in args)))]
         if name == "pow" and is_literal(args[1]) and shape_of(eqn.invars[0]) == shape_of(eqn.outvars[0]):

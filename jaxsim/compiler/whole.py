@@ -11,8 +11,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn
 
 from jaxsim.compiler import graph as graphs
+from jaxsim.compiler.algebra import REDUCTIONS, is_small_product, is_small_solve
 from jaxsim.compiler.graph import Graph
-from jaxsim.compiler.rewrite import REDUCTIONS, is_small_product
 from jaxsim.parts import streams
 
 _PLAIN = {*graphs.CALLS, *graphs.VIEWS, *REDUCTIONS} | set(
@@ -23,7 +23,7 @@ _PLAIN = {*graphs.CALLS, *graphs.VIEWS, *REDUCTIONS} | set(
 _LARGEST_MATRIX = 2**16
 
 
-def _is_plain(eqn: JaxprEqn) -> bool:
+def _is_plain(eqn: JaxprEqn, rewritten: bool) -> bool:
     kinds = [getattr(var.aval, "dtype", np.dtype(complex)) for var in (*eqn.invars, *eqn.outvars)]
     if any(jax.dtypes.issubdtype(kind, np.inexact) and kind not in (np.float32, np.float64) for kind in kinds):
         return False
@@ -31,12 +31,12 @@ def _is_plain(eqn: JaxprEqn) -> bool:
         small, large = sorted(map(graphs.size_of, eqn.invars))
         is_matvec = small * graphs.size_of(eqn.outvars[0]) == large and not eqn.params["dimension_numbers"][1][0]
         return is_small_product(eqn) or (is_matvec and large <= _LARGEST_MATRIX)
-    return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN
+    return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN or (not rewritten and is_small_solve(eqn))
 
 
-def fits_one_kernel(graph: Graph) -> bool:
+def fits_one_kernel(graph: Graph, *, rewritten: bool = True) -> bool:
     """Whether the graph surely compiles to plain loops, with no call into a library or the runtime."""
-    return all(map(_is_plain, graphs.all_equations(graph.jaxpr)))
+    return all(_is_plain(eqn, rewritten) for eqn in graphs.all_equations(graph.jaxpr))
 
 
 def as_one_kernel(fn: Callable[..., Any], *args: Any) -> Any:

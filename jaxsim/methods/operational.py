@@ -79,12 +79,11 @@ class OperationalRay(CausalRay):
         x, loss, place = points[0], values[0], belief.rows_seen
         (row,), (slope,) = differences(jnp.stack([belief.anchor, x]), jnp.stack([belief.loss, loss]))
         moved = row @ row > 0
-        old = belief.slopes
-        slopes = old.put(place, jnp.where(moved, row, old.rows[place]), jnp.where(moved, slope, old.slopes[place]))
+        slopes = belief.slopes.put(jnp.where(moved, place, -1), row, slope)
         predicted = belief.gradient @ row
         agreement = jnp.where(predicted < 0, jnp.clip(slope / predicted, -1, 1), _AGREEMENT)
         gain = belief.gain * jnp.exp(_ADAPTATION * (agreement - _AGREEMENT))
-        return Belief(slopes, slopes.fit(self.ridge), x, loss, gain, (place + moved) % len(old.rows))
+        return Belief(slopes, slopes.fit(self.ridge), x, loss, gain, (place + moved) % len(slopes.rows))
 
     def length(self, belief: Belief, x: Array, direction: Array, n: Array) -> Array:
         gain = belief.gain if self.gain is None else value_at(self.gain, n, x.dtype)

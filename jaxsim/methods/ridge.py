@@ -26,11 +26,12 @@ class Slopes(NamedTuple):
         return cls(*(jnp.zeros(shape, x.dtype) for shape in ((capacity, x.size), capacity, (capacity, capacity))))
 
     def put(self, place: Array, row: Array, slope: Array) -> "Slopes":
-        rows = self.rows.at[place].set(row)
+        """With a new row. At place −1 it is left out."""
+        is_here = jnp.arange(len(self.rows)) == place
+        rows = jnp.where(is_here[:, None], row[None], self.rows)
         overlaps = rows @ row
-        return Slopes(
-            rows, self.slopes.at[place].set(slope), self.gram.at[place].set(overlaps).at[:, place].set(overlaps)
-        )
+        gram = jnp.where(is_here[:, None], overlaps[None], jnp.where(is_here[None], overlaps[:, None], self.gram))
+        return Slopes(rows, jnp.where(is_here, slope, self.slopes), gram)
 
     def fit(self, ridge: Number) -> Array:
         """ĝ = Vᵀ(VVᵀ + λI)⁻¹y. λ is kept above the rounding error of VVᵀ, so dependent rows cannot break it."""

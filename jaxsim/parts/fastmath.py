@@ -1,4 +1,4 @@
-"""sin, cos, log and powers as inline polynomials, which XLA vectorises on CPU. Its own float64 versions are library calls.
+"""sin, cos, log and powers as inline polynomials, which XLA vectorises on CPU. Its own are mostly library calls.
 
 The coefficients are minimax fits (Remez, relative error). sin, cos and log are within 3 ulp of the true value.
 """
