@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import HALVING, ZIGZAG, square, wavy
+from common import HALVING, ZIGZAG, output_of, square, start_python, wavy
 from jax import lax
 
 import jaxsim as js
@@ -166,3 +166,15 @@ def test_a_plain_step_becomes_one_kernel_with_its_loops_kept_apart():
     text = list(cache._programs.values())[-1].as_text()
     assert "xla_cpu_small_call" in text[text.index("ENTRY") :]
     assert text.count("shift-right-logical(") < 30  # The generator is not repeated for each use of a draw.
+
+
+def test_batched_factorisations_in_several_threads_do_not_deadlock():
+    code = """
+        import jax.numpy as jnp, numpy as np, jaxsim as js
+        data = np.ones((2_000, 24)) / 24
+        def top(x):
+            return jnp.linalg.eigvalsh(1 + jnp.diag(jnp.tanh(data @ x) @ data))[-1]
+        result = js.simulate(js.SPSA1(1e-9, 0.1, js.Uniform()), top, np.ones(24), runs=128, steps=40)
+        print(result["evaluations"].values[0])
+    """
+    assert output_of(start_python(code)) == "40\n"

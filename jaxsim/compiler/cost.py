@@ -30,9 +30,11 @@ def estimate(jaxpr: Jaxpr) -> Cost:
     for eqn in live_equations(jaxpr):
         name = eqn.primitive.name
         trips = _WHILE_TRIPS if name == "while" else eqn.params["length"] if name == "scan" else 1
-        share = _OPTIONAL_SHARE if is_optional(eqn) else trips
         for work, products, widest, matrix in map(estimate, jaxprs_in_params(eqn.params)):
-            costs.append(Cost(share * work, share * products, 1 if is_optional(eqn) else widest, matrix))
+            if is_optional(eqn):  # Rare work does not choose the shape of a tile.
+                costs.append(Cost(_OPTIONAL_SHARE * work, 0, 1, matrix))
+            else:
+                costs.append(Cost(trips * work, trips * products, widest, matrix))
         if name not in VIEWS and not is_optional(eqn):
             costs.append(_own_cost(eqn))
     by_field = list(zip(*costs, strict=True))

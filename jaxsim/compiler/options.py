@@ -1,6 +1,7 @@
 """Compiler options: speed, and a guard against wrong numbers."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,14 @@ _SPEED = {"xla_cpu_prefer_vector_width": 512}
 _LESS_UNROLLING = {"xla_backend_optimization_level": 2}
 # Tiles already fill the cores.
 _OWN_THREADS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def jaxlib_before(*version: int) -> bool:
+    return tuple(map(int, jaxlib.__version__.split(".")[:3])) < version
 
 
 @functools.cache
@@ -34,8 +43,7 @@ def _known(options: dict[str, Any]) -> dict[str, Any]:
 
 def guarded_options() -> dict[str, Any]:
     """For any program, on any device."""
-    needs_guard = tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 11, 2)
-    return _known(_SPEED | (_GUARD if needs_guard else {}))
+    return _known(_SPEED | (_GUARD if jaxlib_before(0, 11, 2) else {}))
 
 
 def cpu_options(*, one_kernel: bool, own_threads: bool) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec
 
 from jaxsim.compiler.cache import cached, name_of
 from jaxsim.compiler.graph import Graph, evaluate
+from jaxsim.compiler.lapack import leaving_threads_free
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.rewrite import Rewriter
 from jaxsim.compiler.whole import as_one_kernel
@@ -60,8 +61,12 @@ class Program:
         if kind not in self._compiled:
             leaves, structure = jax.tree.flatten(args)
             name = (kind, self._name, structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-            self._compiled[kind] = cached(name, lambda: self._build(fn, *args).lower().compile())
+            self._compiled[kind] = cached(name, lambda: self._finish(self._build(fn, *args)))
         return self._compiled[kind]
+
+    def _finish(self, traced: Any) -> Any:
+        program = traced.lower().compile()
+        return leaving_threads_free(program, Graph.of(traced.jaxpr)) if self.target.cpu else program
 
     def _build(self, fn: Callable[..., Any], inputs: Inputs, *rest: Any) -> Any:
         tiling = self.tiling

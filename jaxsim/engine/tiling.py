@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import psutil
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxsim.compiler.cost import Cost, estimate
+from jaxsim.compiler.options import cores
 from jaxsim.compiler.target import Target
 from jaxsim.compiler.whole import fits_one_kernel
 from jaxsim.engine.model import Model
@@ -70,10 +70,6 @@ class Tiling:
     def unpack(self, array: Any, tile: range) -> np.ndarray:
         """The inverse of `pack`, without the padding."""
         return np.moveaxis(np.asarray(array), -1, 1).reshape(self.width, *array.shape[1:-1])[: len(tile)]
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_cpu(device: Any) -> bool:

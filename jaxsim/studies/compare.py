@@ -4,6 +4,8 @@ The error is the squared distance of the average over the last 70% of the steps 
 the bias. Each method takes the best of seven step sizes, chosen on another seed. Predictions are bias² + tr Cov/N.
 """
 
+import dataclasses
+
 import numpy as np
 
 import jaxsim as js
@@ -11,6 +13,8 @@ from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
 from jaxsim.studies._frame import Study, option
+
+_SCHEDULE = ("method.step_size.scale", "method.step_size.cap")
 
 
 def run(
@@ -28,33 +32,36 @@ def run(
     methods = {f"{name} 1SPSA": (_spsa.method(kind, eps, laws[0]), 1) for name, kind in _spsa.EXPLORATIONS.items()}
     methods["centred 1SPSA"] = _spsa.method(js.Uniform(), eps, laws[0], baseline=0.05), 1
     methods["2SPSA"] = _spsa.method(js.Uniform(), eps, laws[0], js.SPSA2), 2
-    axes, final, noisy = study.axes(2), {}, js.Noisy(objective, 1.0)
+    axes, noisy = study.axes(2), js.Noisy(objective, 1.0)
+    final: list[dict[str, np.ndarray]] = [{}, {}]
     for name, (method, cost) in methods.items():
         ends = (budgets - method.centred) // cost
-        sweep: dict = {"objective.sigma": sigmas} | {
-            ("method.step_size.scale", "method.step_size.cap"): [(law.scale, law.cap) for law in laws]
-        }
+        sweep = {"objective.sigma": sigmas, _SCHEDULE: [(law.scale, law.cap) for law in laws]}
         options = {"runs": runs, "steps": int(ends[-1]), "sweep": sweep, "record": _spsa.windows(ends)}
         trial = study.simulate(f"{name}, tuning", method, noisy, start, seed=study.seed + 1, **options)
         best = _spsa.window_errors(trial, limit.optimum)[..., -1].fillna(np.inf).mean("run").values.argmin(1)
         errors = _spsa.window_errors(study.simulate(name, method, noisy, start, **options), limit.optimum).values
         own = None if method.centred else theory.analyze(method, noisy, start)
         for i, (level, ax) in enumerate(zip(sigmas, axes, strict=True)):
-            final[name, level] = errors[i, best[i], :, -1]
-            measured, predicted = [stats.mean(column) for column in errors[i, best[i]].T], np.nan
-            if own is not None:
-                inverse = np.linalg.inv(own.jacobian)
-                covariance = inverse @ (own.covariance + (level**2 - 1) * own.noise) @ inverse.T
-                predicted = own.bias @ own.bias + covariance.trace() / (ends[-1] - _spsa.burn_in(ends[-1]))
+            final[i][name] = errors[i, best[i], :, -1]
+            measured = [stats.mean(column) for column in errors[i, best[i]].T]
+            predicted = np.nan if own is None else _predicted_error(own, level, int(ends[-1]))
             case = f"{name}, σ = {level:g}, scale {laws[best[i]].scale:g}"
             study.show(f"Mean-square error after {steps:,} evaluations", case, measured[-1], predicted)
             plots.intervals(budgets, measured, label=name, ax=ax)
-    for level, ax in zip(sigmas, axes, strict=True):
-        for name in ("zig-zag 1SPSA", "centred 1SPSA"):
-            case = f"{name}, σ = {level:g}"
-            ratios = [stats.ratio(final[name, level], final[other, level]) for other in ("i.i.d. 1SPSA", "2SPSA")]
-            study.check(
-                "Zig-zag and centring cut 1SPSA's error tenfold (the ratio to i.i.d.)", case, ratios[0], high=0.1
-            )
-            study.check("They come within 3× of 2SPSA at equal evaluations (the ratio)", case, ratios[1], high=3)
+    for level, by_method, ax in zip(sigmas, final, axes, strict=True):
+        _check_ratios(study, level, by_method)
         plots.log_axes(ax).set(xlabel="evaluations", ylabel="mean-square error", title=f"σ = {level:g}")
+
+
+def _predicted_error(at_unit_noise: theory.Analysis, sigma: float, steps: int) -> float:
+    analysis = dataclasses.replace(at_unit_noise, noise=sigma**2 * at_unit_noise.noise)
+    return analysis.bias @ analysis.bias + analysis.average_covariance.trace() / (steps - _spsa.burn_in(steps))
+
+
+def _check_ratios(study: Study, sigma: float, errors: dict[str, np.ndarray]) -> None:
+    for name in ("zig-zag 1SPSA", "centred 1SPSA"):
+        case = f"{name}, σ = {sigma:g}"
+        to_iid, to_two = (stats.ratio(errors[name], errors[other]) for other in ("i.i.d. 1SPSA", "2SPSA"))
+        study.check("Zig-zag and centring cut 1SPSA's error tenfold (the ratio to i.i.d.)", case, to_iid, high=0.1)
+        study.check("They come within 3× of 2SPSA at equal evaluations (the ratio)", case, to_two, high=3)

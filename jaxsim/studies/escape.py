@@ -5,15 +5,20 @@ run found. A diverged run counts as a miss. The default is a Rastrigin function 
 first at the distance gain's centre and then away from it. The wide gain is constant, at that gain's first value.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from matplotlib.axes import Axes
 
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
 from jaxsim.studies._frame import Study, option
+
+_POLISH = 2_000
 
 
 def rastrigin(theta: Array, centre: float) -> Array:
@@ -38,44 +43,53 @@ def run(
         }
     step_size = js.PowerLaw(scale, 0.6, cap=scale * 100**-0.6)
     for ax, (title, (loss, first)) in zip(study.axes(len(problems)), problems.items(), strict=True):
+        problem = _Problem(study, title, loss, first, step_size)
         widening = np.sqrt(1 + np.sum(np.square(first)))
         gains = {
-            "constant": (eps[0], "method.gain", eps),
-            "wide": (eps[0], "method.gain", [e * widening for e in eps]),
-            "distance": (js.DistanceGain(eps[0]), "method.gain.eps", eps),
-            "objective": (js.ObjectiveGain(eps[0], floor), "method.gain.eps", eps),
+            "constant": (eps[0], {"method.gain": eps}),
+            "wide": (eps[0], {"method.gain": [e * widening for e in eps]}),
+            "distance": (js.DistanceGain(eps[0]), {"method.gain.eps": eps}),
+            "objective": (js.ObjectiveGain(eps[0], floor), {"method.gain.eps": eps}),
         }
-        local = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, first)
-        polish = js.GradientDescent(0.25 / np.abs(local.hessian).sum(1).max())
-        depths = {}
-        for name, (gain, path, values) in gains.items():
-            method = js.SPSA1(step_size, gain, js.ZigZag(js.Uniform()))
-            result = study.simulate(
-                f"{title}, {name}", method, loss, first, runs=runs, steps=steps, sweep={path: values}
-            )
-            ends = js.PerRun(result["theta"].fillna(0).values.reshape(-1, len(first)))
-            options = {"runs": runs * len(eps), "steps": 2_000, "record": {"depth": js.Trace(loss, at=2_000)}}
-            depth = study.simulate(f"{title}, {name}, polished", polish, loss, ends, **options)["depth"]
-            depths[name] = np.where(result["diverged"], np.nan, depth.values.reshape(len(eps), runs))
-        best = np.nanmin([local.value, *np.ravel(list(depths.values()))])
-        if best > local.value - 1e-6 * (1 + abs(best)):
+        depths = {name: problem.depths(name, *gain, runs, steps) for name, gain in gains.items()}
+        _report(study, title, eps, problem.reached_best(depths), ax)
+
+
+class _Problem:
+    def __init__(self, study: Study, title: str, loss: Function, start: list[float], step_size: js.PowerLaw) -> None:
+        self.study, self.title, self.loss, self.start, self.step_size = study, title, loss, start, step_size
+        self.first_basin = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, start)
+
+    def depths(self, name: str, gain: Any, sweep: dict[str, Any], runs: int, steps: int) -> np.ndarray:
+        """By ε• and run, the bottom of the basin that the run ends in, or NaN."""
+        label, method = f"{self.title}, {name}", js.SPSA1(self.step_size, gain, js.ZigZag(js.Uniform()))
+        result = self.study.simulate(label, method, self.loss, self.start, runs=runs, steps=steps, sweep=sweep)
+        ends = result["theta"].fillna(0).values.reshape(-1, len(self.start))
+        polish = js.GradientDescent(0.25 / np.abs(self.first_basin.hessian).sum(1).max())
+        options = {"runs": len(ends), "steps": _POLISH, "record": {"depth": js.Trace(self.loss, at=_POLISH)}}
+        depth = self.study.simulate(f"{label}, polished", polish, self.loss, js.PerRun(ends), **options)["depth"]
+        return np.where(result["diverged"], np.nan, depth.values.reshape(-1, runs))
+
+    def reached_best(self, depths: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        first = self.first_basin.value
+        best = np.nanmin([first, *np.ravel(list(depths.values()))])
+        if best > first - 1e-6 * (1 + abs(best)):
             raise ValueError(
-                f"No run found a better basin than the start's ({title}). Start in a poor one, or raise scale or eps."
+                f"No run found a better basin than the start's ({self.title}). "
+                "Start in a poor one, or raise scale or eps."
             )
-        reached = {name: depth <= best + 1e-3 * (local.value - best) for name, depth in depths.items()}
-        for name, flags in reached.items():
-            shares = [stats.proportion(row) for row in flags]
-            for e, share in zip(eps, shares, strict=True):
-                study.show("The share of runs that end in the best basin", f"{title}, {name}, ε• = {e:g}", share)
-            plots.intervals(eps, shares, label=name, ax=ax)
-        for name in ("distance", "objective"):
-            lead = stats.mean(reached[name].mean(0) - reached["constant"].mean(0))
-            study.check(
-                f"The {name} gain reaches the best basin more often than a constant ε• (the lead)",
-                title,
-                lead,
-                low=0.01,
-            )
-        plots.log_axes(ax, eps).set(
-            yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize()
-        )
+        return {name: depth <= best + 1e-3 * (first - best) for name, depth in depths.items()}
+
+
+def _report(study: Study, title: str, eps: list[float], reached: dict[str, np.ndarray], ax: Axes) -> None:
+    for name, flags in reached.items():
+        shares = [stats.proportion(row) for row in flags]
+        for e, share in zip(eps, shares, strict=True):
+            study.show("The share of runs that end in the best basin", f"{title}, {name}, ε• = {e:g}", share)
+        plots.intervals(eps, shares, label=name, ax=ax)
+    for name in ("distance", "objective"):
+        claim = f"The {name} gain reaches the best basin more often than a constant ε• (the lead)"
+        study.check(claim, title, stats.mean(reached[name].mean(0) - reached["constant"].mean(0)), low=0.01)
+    plots.log_axes(ax, eps).set(
+        yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize()
+    )

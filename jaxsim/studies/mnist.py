@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import optax
 import xarray as xr
+from matplotlib.axes import Axes
 
 import jaxsim as js
 from jaxsim import plots, stats
@@ -78,40 +79,46 @@ def run(
     for row, (target, methods) in enumerate(stages.items()):
         gradient_steps = dict(zip(RATES, cost(descended, descended["step"], target)[:, 0], strict=True))
         results = {name: simulate(f"{name} to {target}", *both, runs=runs) for name, both in methods.items()}
-        evaluations = {name: cost(result, result["spent"], target) for name, result in results.items()}
         for name, result in results.items():
-            needed, case = stats.median(evaluations[name]), f"{name}, loss {target}"
-            study.show("Evaluations to reach the loss (the median)", case, needed)
-            study.show("Moves to reach the loss (the median)", case, stats.median(cost(result, result["step"], target)))
-            study.show(
-                "Held-out loss at the end", f"{name}, {methods[name][1]:,} moves", stats.mean(result["held_out"][:, -1])
-            )
-            for rate, count in gradient_steps.items():
-                per_step, words = needed.scaled(1 / count), f"{case}, rate {rate:g} ({count:g} steps)"
-                if name in REPORTED and (rate, target) == (STATED_RATE, TARGET):
-                    claim = "Evaluations per gradient step are at most 1.5× the reported 30 and 200"
-                    study.check(claim, words, per_step, REPORTED[name], high=1.5 * REPORTED[name])
-                if np.isfinite(count):
-                    study.show("Evaluations per gradient step, by learning rate", words, per_step)
+            _report_costs(study, name, result, target, gradient_steps)
         if target == TARGET:
-            steered, plain = (stats.median(evaluations[name], level=0.975) for name in ("steered", "operational"))
-            claim = f"A causal controller reaches {TARGET} in {steps:,} moves with at most 400 evaluations"
-            study.check(claim, WITH_MARGIN, stats.median(evaluations[WITH_MARGIN]), high=400)
-            with np.errstate(invalid="ignore"):  # Two 97.5% intervals hold together at least 95% of the time.
-                share = stats.Estimate(*np.divide(steered, [plain.value, plain.high, plain.low]))
-            study.check("It needs half the evaluations of the operational method", "ratio of medians", share, high=0.5)
+            _check_controllers(study, results)
         stated = descended.isel({"method.optimizer.learning_rate": RATES.index(STATED_RATE)})
-        against_evaluations, against_moves, unseen = axes[3 * row : 3 * row + 3]
-        for name, result in (results | {f"gradient descent, rate {STATED_RATE}": stated}).items():
-            plots.loss_curve(result, "loss", against="spent", label=name, ax=against_evaluations)
-            for ax, variable in ((against_moves, "loss"), (unseen, "held_out")):
-                plots.paths(result.isel(step=slice(1, None)), variable, samples=0, label=name, ax=ax).set(
-                    xscale="log", xlabel="moves"
-                )
-        for ax, words in (
-            (against_evaluations, "training loss"),
-            (against_moves, "training loss"),
-            (unseen, "held-out loss"),
-        ):
-            ax.axhline(target, color="black", linewidth=0.7)
-            ax.set(ylabel=words, ylim=(target - 0.35, 2.35))
+        _draw(results | {f"gradient descent, rate {STATED_RATE}": stated}, target, axes[3 * row : 3 * row + 3])
+
+
+def _report_costs(
+    study: Study, name: str, result: xr.Dataset, target: float, gradient_steps: dict[float, float]
+) -> None:
+    needed, case = stats.median(cost(result, result["spent"], target)), f"{name}, loss {target}"
+    study.show("Evaluations to reach the loss (the median)", case, needed)
+    study.show("Moves to reach the loss (the median)", case, stats.median(cost(result, result["step"], target)))
+    study.show("Held-out loss at the end", f"{name}, {result.steps:,} moves", stats.mean(result["held_out"][:, -1]))
+    for rate, count in gradient_steps.items():
+        per_step, words = needed.scaled(1 / count), f"{case}, rate {rate:g} ({count:g} steps)"
+        if name in REPORTED and (rate, target) == (STATED_RATE, TARGET):
+            claim = "Evaluations per gradient step are at most 1.5× the reported 30 and 200"
+            study.check(claim, words, per_step, REPORTED[name], high=1.5 * REPORTED[name])
+        if np.isfinite(count):
+            study.show("Evaluations per gradient step, by learning rate", words, per_step)
+
+
+def _check_controllers(study: Study, results: dict[str, xr.Dataset]) -> None:
+    evaluations = {name: cost(result, result["spent"], TARGET) for name, result in results.items()}
+    claim = f"A causal controller reaches {TARGET} in {results[WITH_MARGIN].steps:,} moves with at most 400 evaluations"
+    study.check(claim, WITH_MARGIN, stats.median(evaluations[WITH_MARGIN]), high=400)
+    steered, plain = (stats.median(evaluations[name], level=0.975) for name in ("steered", "operational"))
+    with np.errstate(invalid="ignore"):  # Two 97.5% intervals hold together at least 95% of the time.
+        share = stats.Estimate(*np.divide(steered, [plain.value, plain.high, plain.low]))
+    study.check("It needs half the evaluations of the operational method", "ratio of medians", share, high=0.5)
+
+
+def _draw(results: dict[str, xr.Dataset], target: float, axes: list[Axes]) -> None:
+    for name, result in results.items():
+        plots.loss_curve(result, "loss", against="spent", label=name, ax=axes[0])
+        for ax, variable in zip(axes[1:], ("loss", "held_out"), strict=True):
+            plots.paths(result.isel(step=slice(1, None)), variable, samples=0, label=name, ax=ax)
+            ax.set(xscale="log", xlabel="moves")
+    for ax, words in zip(axes, ("training loss", "training loss", "held-out loss"), strict=True):
+        ax.axhline(target, color="black", linewidth=0.7)
+        ax.set(ylabel=words, ylim=(target - 0.35, 2.35))
