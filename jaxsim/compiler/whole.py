@@ -23,20 +23,20 @@ _PLAIN = {*graphs.CALLS, *graphs.VIEWS, *REDUCTIONS} | set(
 _LARGEST_MATRIX = 2**16
 
 
-def _is_plain(eqn: JaxprEqn, rewritten: bool) -> bool:
+def _is_plain(eqn: JaxprEqn, to_be_rewritten: bool) -> bool:
     kinds = [getattr(var.aval, "dtype", np.dtype(complex)) for var in (*eqn.invars, *eqn.outvars)]
     if any(jax.dtypes.issubdtype(kind, np.inexact) and kind not in (np.float32, np.float64) for kind in kinds):
         return False
     if eqn.primitive.name == "dot_general":
         small, large = sorted(map(graphs.size_of, eqn.invars))
         is_matvec = small * graphs.size_of(eqn.outvars[0]) == large and not eqn.params["dimension_numbers"][1][0]
-        return is_small_product(eqn) or (is_matvec and large <= _LARGEST_MATRIX)
-    return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN or (not rewritten and is_small_solve(eqn))
+        return (is_matvec and large <= _LARGEST_MATRIX) or (to_be_rewritten and is_small_product(eqn))
+    return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN or (to_be_rewritten and is_small_solve(eqn))
 
 
-def fits_one_kernel(graph: Graph, *, rewritten: bool = True) -> bool:
+def fits_one_kernel(graph: Graph, *, to_be_rewritten: bool = False) -> bool:
     """Whether the graph surely compiles to plain loops, with no call into a library or the runtime."""
-    return all(_is_plain(eqn, rewritten) for eqn in graphs.all_equations(graph.jaxpr))
+    return all(_is_plain(eqn, to_be_rewritten) for eqn in graphs.all_equations(graph.jaxpr))
 
 
 def as_one_kernel(fn: Callable[..., Any], *args: Any) -> Any:

@@ -88,7 +88,9 @@ class _Cpu:
     def __init__(self, model: Model, cost: Cost, workers: int) -> None:
         self.cost, itemsize = cost, model.dtype.itemsize
         largest = max(array.size for array in model.arrays)
-        self.is_plain = all(fits_one_kernel(graph, rewritten=False) for graph in (model.step, *model.samples.values()))
+        self.is_plain = all(
+            fits_one_kernel(graph, to_be_rewritten=True) for graph in (model.step, *model.samples.values())
+        )
         self.is_plain &= cost.widest < _THREADED_SIZE or model.request.lanes >= workers
         # A product with a run's own matrix is written out. Any other, across lanes, is a call to a library.
         self.has_shared_matrix = cost.matrix > largest

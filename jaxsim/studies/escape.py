@@ -51,6 +51,8 @@ def run(
             "distance": (js.DistanceGain(eps[0]), {"method.gain.eps": eps}),
             "objective": (js.ObjectiveGain(eps[0], floor), {"method.gain.eps": eps}),
         }
+        if widening == 1:
+            del gains["wide"]
         depths = {name: problem.depths(name, *gain, runs, steps) for name, gain in gains.items()}
         _report(study, title, eps, problem.reached_best(depths), ax)
 
