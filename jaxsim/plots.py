@@ -148,8 +148,8 @@ def intervals(
 
 
 def log_axes(ax: Axes, x: ArrayLike | None = None) -> Axes:
-    """Make both axes logarithmic, with ticks at these x."""
-    ax.set(xscale="log", yscale="log")
+    """Make both axes logarithmic, with ticks at these x. If one is not positive, x stays linear."""
+    ax.set(xscale="linear" if x is not None and np.min(np.asarray(x)) <= 0 else "log", yscale="log")
     if x is not None and len(ticks := np.asarray(x, float)) <= 8:
         ax.set_xticks(ticks, [f"{tick:.3g}" if tick < 1 else f"{tick:g}" for tick in ticks])
         ax.xaxis.set_minor_locator(ticker.NullLocator())

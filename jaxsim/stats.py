@@ -53,8 +53,11 @@ def verdict(estimate: Estimate, low: float = -np.inf, high: float = np.inf) -> V
 
 def _runs(samples: ArrayLike, most_axes: int = 1) -> np.ndarray:
     array = np.asarray(samples, float)
-    if not 1 <= array.ndim <= most_axes or len(array) < 2:
-        raise ValueError(f"An interval needs at least 2 runs along the first of {most_axes} axes, not {array.shape}.")
+    if array.ndim > most_axes:
+        axes = getattr(samples, "dims", array.shape)
+        raise ValueError(f"An interval is for one quantity across runs, not axes {axes}. Pick one with .sel or .isel.")
+    if not array.ndim or len(array) < 2:
+        raise ValueError(f"An interval needs at least 2 runs, not {array.shape}.")
     return array
 
 

@@ -65,6 +65,23 @@ def test_the_default_keeps_improving_where_noise_depends_on_the_point(d, floor, 
     assert late.max() < -3
 
 
+def test_the_default_goes_down_concave_and_straight_slopes():
+    well = js.minimize(lambda x: np.sum(1e-4 * (x - 1) ** 4 - (x - 1) ** 2), [0, 0], budget=1_000)
+    assert well.fun == pytest.approx(-5_000)
+    for fun in (lambda x: -np.sum((x - 1) ** 2), np.sum):
+        np.testing.assert_allclose(abs(js.minimize(fun, [0, 0], budget=1_000, bounds=(-100, 100)).x), 100)
+
+
+def test_a_large_start_sets_the_scale_and_bounds_may_be_a_dict():
+    rng, bounds = np.random.default_rng(0), {"big": (0, 1e7), "small": [(0, 1.5), (None, None)]}
+
+    def fun(p):
+        return (p["big"] / 1e6 - 3) ** 2 + np.sum((p["small"] - 2) ** 2) + 0.01 * rng.normal()
+
+    x = js.minimize(fun, {"small": [1, 1], "big": 1e6}, budget=1_000, bounds=bounds).x
+    np.testing.assert_allclose([x["big"], *x["small"]], [3e6, 1.5, 2], rtol=0.02)
+
+
 def test_an_ignored_coordinate_stays_near():
     result = js.minimize(lambda x: (x[0] - 1) ** 2, np.zeros(3), budget=10_000)
     assert result.fun < 1e-12 and abs(result.x).max() < 100

@@ -1,5 +1,6 @@
 """The compiled loop against plain JAX, and the traps of compiling."""
 
+import dataclasses
 import itertools
 
 import jax
@@ -112,18 +113,21 @@ def test_a_changed_global_is_seen():
     assert result() == pytest.approx(7)
 
 
-def test_new_numbers_and_new_function_objects_compile_nothing(caplog):
+def test_new_numbers_and_new_function_objects_compile_nothing(caplog, request):
     def run(eps, steps, seed, h):
         method = js.SPSA1(js.PowerLaw(seed + 1, 0.6, cap=1e-3), js.DistanceGain(eps), js.ZigZag(js.Uniform()))
         record = {"g": js.Mean(jax.grad(wavy), after=steps // 3), "path": js.Trace(at=range(steps))}
         sweep = {"method.gain.width": [eps, 2]}
         js.simulate(method, lambda x: wavy(h * x), h, runs=9, steps=steps, seed=seed, sweep=sweep, record=record)
 
-    with jax.log_compiles():
-        run(0.123, 10, 0, np.ones(5))
-        assert "Compiling" in caplog.text
-        caplog.clear()
-        run(1, 25, 7, np.arange(5.0))
+    jax.config.update("jax_log_compiles", True)  # For all threads, unlike the context manager.
+    request.addfinalizer(lambda: jax.config.update("jax_log_compiles", False))
+    run(0.123, 10, 0, np.ones(5))
+    js.theory.mean_field(ZIGZAG, lambda x: square(x) / 7, 1.0)
+    assert "Compiling" in caplog.text
+    caplog.clear()
+    run(1, 25, 7, np.arange(5.0))
+    js.theory.mean_field(dataclasses.replace(ZIGZAG, gain=js.DistanceGain(0.3)), lambda x: square(x) / 7, 2.0)
     assert "Compiling" not in caplog.text
 
 
@@ -131,7 +135,7 @@ def test_tracing_does_not_grow_with_the_job():
     calls = []
     sweep = {"method.gain.eps": [0.1, 0.2, 0.3]}
     js.simulate(ZIGZAG, lambda x: calls.append(1) or square(x), 1.0, runs=5_000, steps=20_000, sweep=sweep)
-    assert len(calls) <= 2
+    assert len(calls) <= 4
 
 
 def test_the_program_cache_is_bounded(monkeypatch):

@@ -90,3 +90,16 @@ def test_untuned_methods_work_in_float32_and_rest_at_the_optimum(name):
     method = getattr(js, name)()
     result = js.simulate(method, lambda x: x @ x, js.PerRun([[1, 1], [0, 0]]), runs=2, steps=20_000, dtype="float32")
     assert abs(result["theta"]).max() < 0.02
+
+
+@pytest.mark.parametrize("slip", ["propose", "update"])
+def test_a_method_that_returns_the_wrong_thing_is_told_what_to_return(slip):
+    class Mine(js.MeasuringMethod):
+        def propose(self, state, key, n):
+            return [state.x] if slip == "propose" else js.Proposal([state.x])
+
+        def update(self, state, memo, values, n):
+            return state
+
+    with pytest.raises(TypeError, match=f"{slip} must return"):
+        js.simulate(Mine(), loss, START, runs=1, steps=1)

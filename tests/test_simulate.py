@@ -207,6 +207,8 @@ def test_strict_promotion_settings_are_no_obstacle():
         ({"steps": 2**32 + 5}, "steps must be a whole number from 0 to 2,147,483,646"),
         ({"seed": -1}, "seed"),
         ({"dtype": "float16"}, "dtype"),
+        ({"objective": lambda x: square(x) + np.random.normal()}, "js.Noisy"),
+        ({"objective": lambda x: square(x + np.random.normal(size=2))}, "js.Noisy"),
     ],
 )
 def test_bad_input_is_refused_in_words(change, message):

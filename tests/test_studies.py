@@ -8,7 +8,7 @@ from jaxsim.studies import _report
 SMALL = {
     "averaging": {"runs": 2_048, "steps": 250_000, "eps": 0.3},
     "barrier": {"dimension": 4, "measurements": [2], "runs": 1_000},
-    "bias": {"runs": 64, "steps": 100_000, "eps": [0.2]},
+    "bias": {"runs": 64, "steps": 200_000, "eps": [0.2]},
     "compare": {"runs": 64, "steps": 20_000, "eps": 0.1},
     "cross-terms": {"objective": lambda x: (x**2).sum() + 3, "start": [0.0], "steps": 2_000},
     "deff": {"dimensions": [8]},

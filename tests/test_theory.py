@@ -159,10 +159,25 @@ def test_finite_run_reference_values(scale, cap, start, steps, eps, exploration,
     assert excess.low / 1.1 < reference < excess.high * 1.1  # The references are themselves good to 10%.
 
 
-def test_centring_removes_the_large_term():
-    method = _spsa.method(IID, 0.01, js.PowerLaw(1, 0.6, cap=0.001), baseline=0.05)
-    excess = measured_excess(method, theory.analyze(_spsa.method(IID, 0.01), wavy, 1.0), 5.0, 200_000, 320)
-    assert excess.low / 1.25 < 2e-9 < excess.high * 1.25  # The reference has one digit.
+@pytest.mark.parametrize(("exploration", "steps", "reference"), [(IID, 200_000, 2e-9), (ZIGZAG, 10**6, 0.95)])
+def test_centring_removes_the_large_term(exploration, steps, reference):
+    method = _spsa.method(exploration, 0.01, js.PowerLaw(1, 0.6, cap=0.001), baseline=0.05)
+    excess = measured_excess(method, theory.analyze(_spsa.method(exploration, 0.01), wavy, 1.0), 5.0, steps, 256)
+    assert excess.low / 1.25 < reference < excess.high * 1.25  # A reference may have only one digit.
+
+
+def test_a_capped_step_can_still_trap_zig_zag_away_from_the_root():
+    method = _spsa.method(ZIGZAG, 0.01, js.PowerLaw(1, 0.6, cap=0.001))
+    starts = js.PerRun(np.linspace(-1, 1, 128))
+    excess = measured_excess(method, theory.analyze(method, wavy, 1.0), starts, 10**6, 128)
+    assert excess.low / 1.25 < 7e8 < excess.high * 1.25
+
+
+def test_a_kink_has_a_root_but_no_stationary_point_and_a_quadratic_no_variance():
+    limit = theory.analyze(js.SPSA2(0.05, 0.1, IID), lambda x: jnp.abs(x - 1), 0.0)
+    assert limit.theta == pytest.approx(1, abs=1e-3) and np.isnan(limit.optimum).all()
+    with pytest.raises(theory.NoTheoryError, match="Σ is zero"):
+        theory.advise(js.SPSA2(0.05, 0.1, IID), lambda x: (x - 1) ** 2 + 1, 0.0, steps=1_000)
 
 
 def test_the_papers_schedule_swings_far_out_at_a_small_gain_and_comes_back():

@@ -22,13 +22,15 @@ class Box:
 
     @classmethod
     def of(cls, x0: np.ndarray, bounds: Any, scale: Any, *, fit_scale: bool) -> "Box":
-        """With `fit_scale`, the default scale of a coordinate is at most half the width of its bounds."""
-        low, high = _limits(bounds, x0.size)
+        """With `fit_scale`, the default scale is 1, or 1% of a larger start, and at most half the bounds' width."""
+        low, high = limits(bounds, x0.size)
         if (outside := np.flatnonzero((x0 < low) | (x0 > high))).size:
             i = outside[0]
             raise ValueError(f"x0[{i}] = {x0[i]} is outside its bounds, {low[i]} to {high[i]}.")
         if scale is None:
-            scale = np.where(fit_scale & (high > low), np.minimum((high - low) / 2, 1), 1)
+            width = np.where(high > low, high - low, np.inf)
+            fitted = np.minimum(np.maximum(np.minimum(np.abs(x0), width) / 100, 1), width / 2)
+            scale = fitted if fit_scale else 1
         scale = np.ravel(np.asarray(scale, float))
         if scale.size not in (1, x0.size) or not np.all(np.isfinite(scale) & (scale > 0)):
             raise ValueError(f"scale must be one positive number or {x0.size}, but it is {scale}.")
@@ -68,7 +70,7 @@ class Box:
         return x / self.scale
 
 
-def _limits(bounds: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
+def limits(bounds: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
     try:
         if isinstance(bounds, Bounds):
             pairs = np.stack(np.broadcast_arrays(np.ravel(bounds.lb), np.ravel(bounds.ub)), 1).astype(object)

@@ -37,7 +37,7 @@ class Machine:
             key = streams.step_key(np.uint64(0), 0)
             self._like = jax.eval_shape(method.first_state, like, key)
             self.layout, d = self._like.layout, self._like.layout.size
-            self.counts = [len(jax.eval_shape(turn.propose, self._like, key, 1)[0]) for turn in self.turns]
+            self.counts = [len(jax.eval_shape(turn.ask, self._like, key, 1)[0]) for turn in self.turns]
             self._arrays = jax.eval_shape(streams.plain_leaves, self._like)
             sizes = [HEADER, d, sum(leaf.size for leaf in self._arrays), max(self.counts) * d, max(self.counts)]
             ends = np.cumsum(sizes).tolist()
@@ -97,7 +97,7 @@ class Machine:
         exchange, n = self.turns[turn], jnp.asarray(n, int)
 
         def propose() -> Array:
-            points = jnp.asarray(exchange.propose(state, self._key(buffer, n), n)[0], float).reshape(-1, state.x.size)
+            points = jnp.asarray(exchange.ask(state, self._key(buffer, n), n)[0], float).reshape(-1, state.x.size)
             return jnp.pad(self.box.inside(points).ravel(), (0, self.size - self.points.start - points.size))
 
         is_due = exchange.when is None or exchange.when(n)
@@ -112,8 +112,8 @@ class Machine:
         exchange, n, state = self.turns[turn], buffer[N].astype(int), self._state(buffer)
 
         def update() -> tuple[State, Array]:
-            memo = exchange.propose(state, self._key(buffer, n), n)[1]
-            new, info = exchange.update(state, memo, buffer[self.values][: self.counts[turn]], n)
+            memo = exchange.ask(state, self._key(buffer, n), n)[1]
+            new, info = exchange.tell(state, memo, buffer[self.values][: self.counts[turn]], n)
             return new, info.finite
 
         state, is_finite = (

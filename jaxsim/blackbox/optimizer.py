@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxsim import storage
-from jaxsim.blackbox.box import Box
+from jaxsim.blackbox.box import Box, limits
 from jaxsim.blackbox.machine import IS_DUE, IS_FINITE, WORD, Machine, N
 from jaxsim.methods.adaptive import AdaptiveSPSA
 from jaxsim.methods.base import MeasuringMethod, State
@@ -47,6 +47,7 @@ class Optimizer:
         x0: A number, an array or a pytree. Points come in the same shape.
         method: `AdaptiveSPSA()` by default, or any method that only measures. It draws as run 0 of `simulate` does.
         bounds: A scipy `Bounds`, or (low, high) for each flat coordinate, with None for no bound.
+            If x0 is a dict, they may be a dict with its keys.
         scale: The size of a meaningful change in each coordinate. The method works on x/scale.
 
     >>> optimizer = js.Optimizer([0.0, 0.0], bounds=[(-1, 1), (None, None)])
@@ -63,7 +64,9 @@ class Optimizer:
         start = checked_start(x0, "x0")
         flat = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(start)])
         scale = scale if scale is None else np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(scale)])
-        box = Box.of(flat, bounds, scale, fit_scale=method is None or isinstance(method, AdaptiveSPSA))
+        box = Box.of(
+            flat, _by_coordinate(bounds, start), scale, fit_scale=method is None or isinstance(method, AdaptiveSPSA)
+        )
         self._build(AdaptiveSPSA() if method is None else method, box, Layout.of(start))
         buffer = np.zeros(self._machine.size)
         buffer[WORD], buffer[self._machine.answer] = (
@@ -226,6 +229,16 @@ class Optimizer:
         if len(optimizer._buffer) != optimizer._machine.size:
             raise storage.CheckpointError(f"{path} holds the state of another method or shape than the one given.")
         return optimizer
+
+
+def _by_coordinate(bounds: Any, start: PyTree) -> Any:
+    """A dict of bounds has the keys of the start, each with the bounds of all its coordinates."""
+    if not isinstance(bounds, dict):
+        return bounds
+    if not isinstance(start, dict) or bounds.keys() != start.keys():
+        raise ValueError(f"A dict of bounds needs the keys of x0, but it has {list(bounds)}.")
+    parts = [limits(_by_coordinate(bounds[key], start[key]), Layout.of(start[key]).size) for key in sorted(start)]
+    return np.hstack(parts).T
 
 
 def as_value(y: Any) -> float:

@@ -206,3 +206,15 @@ def explained_tracing() -> Iterator[None]:
             "belongs in functools.partial, or in a js.static() field. "
             "For a function that JAX cannot trace, use js.minimize."
         ) from error
+
+
+def require_repeatable(trace: Callable[[], Graph]) -> None:
+    """A traced function runs once, so what it draws outside JAX would be frozen into the program."""
+    first, second = trace(), trace()
+    if digest(first, consts=False) != digest(second, consts=False) or not all(
+        a is b or array_digest(a) == array_digest(b) for a, b in zip(first.consts, second.consts, strict=True)
+    ):
+        raise ValueError(
+            "The objective changes from call to call, as it does if it draws from numpy.random. JAX would freeze one "
+            "draw for all steps and runs. Use js.Noisy, js.Stochastic with its key, or js.minimize."
+        )

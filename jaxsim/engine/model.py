@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.compiler.graph import Graph, explained_tracing
+from jaxsim.compiler.graph import Graph, explained_tracing, require_repeatable
 from jaxsim.engine.records import Record, Step, Trace, Watcher, identity
 from jaxsim.engine.setup import Request, Setup
 from jaxsim.methods.base import State
@@ -54,6 +54,7 @@ class Model:
         with explained_tracing(), jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
             self.begin = self._trace(lambda setup, key, carry, n: self._begin(setup, key), has_carry=False)
             self.step = self._trace(self._step)
+            require_repeatable(self.objective_graph)
             self.samples = {name: self._trace(self._sampler(name)) for name in self.traces}
 
     def objective_graph(self) -> Graph:

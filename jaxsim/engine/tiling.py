@@ -155,7 +155,7 @@ def plan(model: Model, devices: Sequence[Any]) -> Tiling:
     ]
     turns = math.ceil(lanes / target.width)
     step_work = turns * (cost.work * target.width + (0 if target.one_kernel else _STEP_OVERHEAD))
-    stretch = 2 ** int(np.clip(math.log2(device.stretch_work / step_work), 0, 20))
+    stretch = 2 ** int(np.clip(math.log2(device.stretch_work / step_work), 0, 18))
     stops = int(np.clip(device.buffer_bytes // (_sample_bytes(model) * lanes), 1, 4096)) if model.samples else 1
     return Tiling(target, Mesh(np.array(devices), ["lanes"]), threads, turns, tiles, one_point, stretch, stops)
 

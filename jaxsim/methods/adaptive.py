@@ -209,7 +209,8 @@ def _parabola(
     margin = 2 + 0.3 * jnp.log1p(0.5 / (old.true_slope_square / variance + 1e-9))
     true = jnp.maximum(old.true_slope_square, square - margin * variance)
     true = jnp.where(count <= _ROUNDS, jnp.maximum(true, variance / 2), jnp.minimum(true, square))
-    signal = Signal(typical + 0.2 * jnp.clip(measured - typical, -2 * typical, 3 * typical), square, true)
+    size = measured + reliability * (abs(measured) - measured)  # A concave stretch has a scale too.
+    signal = Signal(typical + 0.2 * jnp.clip(size - typical, -2 * typical, 3 * typical), square, true)
     return slope, typical + reliability * (measured - typical), signal
 
 

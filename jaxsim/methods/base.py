@@ -106,6 +106,17 @@ class Exchange(NamedTuple):
     when: Callable[[Array], Array] | None = None
     """Whether the exchange takes place at step n. By default it always does."""
 
+    def ask(self, state: State, key: Array, n: Array) -> Proposal:
+        if not isinstance(proposal := self.propose(state, key, n), tuple) or len(proposal) != 2:
+            raise TypeError(f"propose must return js.Proposal(points, memo), not a {type(proposal).__name__}.")
+        return Proposal(*proposal)
+
+    def tell(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
+        match outcome := self.update(state, memo, values, n):
+            case (State(), Info()):
+                return outcome
+        raise TypeError(f"update must return the pair (state, js.Info()), not a {type(outcome).__name__}.")
+
 
 class MeasuringMethod(Method):
     """A method that sees only values, written as two halves: `propose` and `update`.
@@ -146,9 +157,9 @@ def _converse(exchanges: list[Exchange], state: State, oracle: Oracle, key: Arra
     for number, exchange in enumerate(exchanges):
 
         def hold(state: State, exchange: Exchange = exchange, number: int = number) -> tuple[State, Info]:
-            points, memo = exchange.propose(state, key, n)
+            points, memo = exchange.ask(state, key, n)
             values = _measure(oracle, points, number * _EXCHANGE_SIZE, state.x.dtype)
-            state, outcome = exchange.update(state, memo, values, n)
+            state, outcome = exchange.tell(state, memo, values, n)
             return state, outcome + Info(counts={"evaluations": len(values)}, watched=(values,))
 
         state, outcome = hold(state) if exchange.when is None else _only_if(exchange.when(n), hold, state)

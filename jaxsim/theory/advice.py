@@ -20,7 +20,7 @@ from jaxsim.objectives.base import Function
 from jaxsim.parts.base import PyTree, whole
 from jaxsim.parts.schedules import PowerLaw, Schedule, value_at
 from jaxsim.parts.streams import MAX_STEPS
-from jaxsim.theory.field import Field
+from jaxsim.theory.field import Field, NoTheoryError
 from jaxsim.theory.spsa import SAMPLES, Analysis, analyze_field
 
 TOLERANCE = 0.2
@@ -117,6 +117,10 @@ def advise(
         field = Field(method, objective, theta0, n)
         analysis = analyze_field(field, SAMPLES)
         analysis.require_stable()
+        if analysis.covariance.trace() <= (1e-10 * analysis.gain * np.abs(analysis.eigenvalues).max()) ** 2:
+            raise NoTheoryError(
+                "Σ is zero: at θ* every update vanishes, so there is no variance for a run to settle to."
+            )
         model = _Model(field, analysis, steps, after)
         given = model.outlooks(method, objective, theta0, [method.step_size])[0]
         candidates = [power_law(analysis, after, relaxations) for relaxations in np.geomspace(4, 600, 28)]

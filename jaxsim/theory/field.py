@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.compiler.cache import compiled
-from jaxsim.compiler.graph import explained_tracing
+from jaxsim.compiler.graph import Graph, explained_tracing, require_repeatable
 from jaxsim.compiler.options import guarded_options
 from jaxsim.methods.descent import is_optimizer
 from jaxsim.methods.spsa import SPSA
@@ -93,6 +93,9 @@ class Field:
         key = jax.random.key(0)  # A trial step finds shapes that do not fit.
         with explained_tracing():
             jax.eval_shape(lambda: method.step(method.init(start, objective, key)[0], objective, key, 1))
+            require_repeatable(
+                lambda: Graph.trace(lambda x: [Oracle(objective, self.layout, key).value(x)], self.start)
+            )
         if (
             n is None
             and len({float(self.gain.radius(jnp.asarray(self.start), jnp.zeros(()), 10**k)) for k in range(10)}) > 1

@@ -6,6 +6,11 @@ import numpy as np
 from scipy import integrate
 
 Map = Callable[[np.ndarray], np.ndarray]
+_MOST_STEPS = 1_000
+
+
+class NoRootError(ValueError):
+    """The flow does not come to rest at a point where the field is smooth."""
 
 
 def newton_step(value: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
@@ -21,21 +26,22 @@ def _is_settled(x: np.ndarray, value: np.ndarray, jacobian: np.ndarray, toleranc
 
 def follow(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
     """Follow dθ/dt = field(θ) to near its end. Newton's method alone could land in another basin, or on a maximum."""
-    span = 0.0
+    span, steps = 0.0, 0
     for _ in range(40):
         value, slope = field(x), jacobian(x)
         if _is_settled(x, value, slope, 1e-5):
             return x
-        span = 4 * span or 4 / max(
-            float(np.linalg.norm(slope, 2)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x)))
-        )
-        flow = integrate.solve_ivp(
-            lambda t, y: field(y), (0, span), x, "BDF", jac=lambda t, y: jacobian(y), rtol=1e-4, atol=1e-8
-        )
-        x = flow.y[:, -1]
-        if not flow.success or np.abs(x).max() > 1e100:
+        rate = max(float(np.linalg.norm(slope, 2)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x))))
+        span = 4 * span or 4 / rate
+        flow = integrate.BDF(lambda t, y: field(y), 0, x, span, jac=lambda t, y: jacobian(y), rtol=1e-4, atol=1e-8)
+        while flow.status == "running" and (steps := steps + 1) < _MOST_STEPS:  # At a kink it would never end.
+            flow.step()
+        x = flow.y
+        if flow.status != "finished" or np.abs(x).max() > 1e100:
             break
-    raise ValueError(f"The mean flow from theta0 found no root; it reached {x}. Is the objective bounded below?")
+    raise NoRootError(
+        f"The mean flow from theta0 found no root; it reached {x}. Is the objective smooth and bounded below?"
+    )
 
 
 def polish(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Analysis:
     """θ*, the root of the mean field."""
     theta_error: np.ndarray
     optimum: np.ndarray
-    """The stationary point of Γ that gradient flow reaches from θ*."""
+    """The stationary point of Γ that gradient flow reaches from θ*. It is NaN if there is none, as at a kink."""
     value: float
     """Γ(θ*)."""
     gain: float
@@ -107,6 +107,14 @@ def _covariance_parts(field: Field, x: np.ndarray, rule: Rule) -> list[np.ndarra
     return [nu, rest, cross, noise, nu + rest + cross + noise]
 
 
+def _optimum(field: Field, x: np.ndarray) -> np.ndarray:
+    descent = (lambda y: -field.local(y)[1], lambda y: -field.local(y)[2])
+    try:
+        return roots.polish(*descent, roots.follow(*descent, x))
+    except roots.NoRootError:
+        return np.full_like(x, np.nan)
+
+
 def analyze_field(field: Field, samples: int) -> Analysis:
     quick = field.law.rules(_FLOW_SAMPLES * 2, quick=True)[0][0]
     rules, is_quadrature = field.law.rules(samples)
@@ -121,13 +129,12 @@ def analyze_field(field: Field, samples: int) -> Analysis:
     jacobian, (value, _, hessian) = pooled(field.jacobian)(x), field.local(x)
     x = roots.polish(pooled(field.mean), lambda _: jacobian, x)
     step, error = _pooled(lambda rule: roots.newton_step(field.mean(x, rule), jacobian), rules, is_quadrature)
-    descent = (lambda y: -field.local(y)[1], lambda y: -field.local(y)[2])
     parts, errors = _pooled(functools.partial(_covariance_parts, field, x), rules, is_quadrature)
     points = sum(len(rule.weights) for rule in used)
     return Analysis(
         theta=x,
         theta_error=error + np.abs(step),
-        optimum=roots.polish(*descent, roots.follow(*descent, x)),
+        optimum=_optimum(field, x),
         value=float(value),
         gain=float(1 / quick.mean(field.terms(x, quick.xi, quick.z)[1])),
         jacobian=jacobian,
