@@ -4,17 +4,18 @@ A cell is the ratio of the two warm rates. jaxsim's is over a whole call, at lea
 cost, which the last rows give. Arguments choose rows by the start of their names.
 """
 
+import functools
 import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from timing import print_machine, print_row, seconds, wavy
+from timing import cold_and_warm, print_machine, print_row, seconds, wavy
 
 import jaxsim as js
 
-SIZES = [(1, 1), (3, 100), (50, 1), (50, 100), (5_000, 1), (5_000, 100), (1, 100_000), (3, 100_000), (50, 100_000)]
+SIZES = [(1, 1), (3, 100), (50, 1), (50, 100), (5_000, 1), (5_000, 100), (3, 100_000), (50, 10_000)]
 SECONDS, LEAST_STEPS, MOST_SAMPLES = 0.4, 38, 2 * 10**7
 SPSA = js.SPSA1(1e-9, js.DistanceGain(0.1), js.ZigZag(js.Uniform()))
 
@@ -60,6 +61,7 @@ RECORDS = {
 }
 ROWS = {name: (SPSA, problem, None) for name, problem in OBJECTIVES.items()}
 ROWS |= {name: (method, on_vector(square), None) for name, method in METHODS.items()}
+ROWS["GradientDescent, sin, cos"] = (METHODS["GradientDescent"], on_vector(wavy), None)
 ROWS |= {name: (SPSA, on_vector(square), record) for name, record in RECORDS.items()}
 
 
@@ -116,11 +118,13 @@ def table(names, sizes):
 
 def theory():
     print()
+    print_row("d", "theory.analyze, s: cold, warm", "theory.advise")
+    print_row(*["---"] * 3)
+    method = js.SPSA1(0.01, js.DistanceGain(0.1), js.ZigZag(js.Uniform()))
     for d in (1, 3, 50):
-        method = js.SPSA1(0.01, js.DistanceGain(0.1), js.ZigZag(js.Uniform()))
-        analyze = seconds(lambda d=d, method=method: js.theory.analyze(method, wavy, np.ones(d)).theta)
-        advise = seconds(lambda d=d, method=method: js.theory.advise(method, wavy, np.ones(d), steps=10**6).best.excess)
-        print(f"d = {d}: theory.analyze {analyze:.1f} s, theory.advise {advise:.1f} s")
+        jobs = [js.theory.analyze, functools.partial(js.theory.advise, steps=10**6)]
+        times = [cold_and_warm(functools.partial(job, method, wavy, np.ones(d)), 1) for job in jobs]
+        print_row(d, *(f"{cold:.1f}, {warm:.1f}" for cold, warm in times))
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ def test_the_api_page_names_everything_public():
     assert [name for name in [*js.__all__, *js.theory.__all__] if not re.search(rf"[`.]{name}\b", text)] == []
 
 
+@pytest.mark.notebooks
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_notebooks_run_at_small_size(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)

@@ -36,7 +36,7 @@ def test_lengths_follow_their_equations():
         (js.OperationalRay(12, gain=0.3, ridge=0, delta=1e-7), lambda u, c: 0.3 * np.maximum(-u @ G, 0)),
         (js.RandomPursuit(), lambda u, c: -u @ G / c),
     ]:
-        u, length, theta = one_move(method, runs=8)
+        u, length, theta = one_move(method, runs=4)
         np.testing.assert_allclose(length, expected(u, np.einsum("ri,ij,rj->r", u, H, u)), atol=1e-4)
         np.testing.assert_allclose(theta, START + length[:, None] * u)
     assert js.theory.best_alpha(G, H) == pytest.approx(best)

@@ -3,7 +3,9 @@ import xarray as xr
 from common import output_of, start_python
 
 from jaxsim import cli, studies
+from jaxsim.stats import Estimate
 from jaxsim.studies import _report
+from jaxsim.studies._frame import Study
 
 SMALL = {
     "averaging": {"runs": 2_048, "steps": 250_000, "eps": 0.3},
@@ -109,9 +111,11 @@ def test_all_writes_one_report_that_opens_with_the_verdicts(tmp_path, monkeypatc
     def run(name, **options):
         if name == "mnist":
             raise ModuleNotFoundError("needs <mlxtend>")
-        return real(name, **options, **SMALL[name])
+        study = Study(name, full=False, seed=0, checkpoint=None)
+        study.check("A claim", "a case", Estimate(1, 0.9, 1.1), low=0)
+        study.axes(1)
+        return study
 
-    real = studies.run
     monkeypatch.setattr(studies, "catalogue", lambda: {"barrier": "", "mnist": ""})
     monkeypatch.setattr(studies, "run", run)
     assert command("all", "--out", tmp_path) == 0

@@ -13,8 +13,8 @@ import numpy as np
 # more than 16,384 rows.
 _GUARD = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _SPEED = {"xla_cpu_prefer_vector_width": 512}
-# At its highest level LLVM compiles for longer, and unrolls more of the short loops that it could have vectorised.
-_LESS_UNROLLING = {"xla_backend_optimization_level": 2}
+# At higher levels LLVM compiles for longer, and unrolls more of the short loops that it could have vectorised.
+_LESS_UNROLLING = {"xla_backend_optimization_level": 1}
 # Tiles already fill the cores.
 _OWN_THREADS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 

@@ -45,7 +45,7 @@ def run(
     for ax, (title, (loss, first)) in zip(study.axes(len(problems)), problems.items(), strict=True):
         problem = _Problem(study, title, loss, first, step_size)
         widening = np.sqrt(1 + np.sum(np.square(first)))
-        gains = {
+        gains: dict[str, tuple[Any, dict[str, Any]]] = {
             "constant": (eps[0], {"method.gain": eps}),
             "wide": (eps[0], {"method.gain": [e * widening for e in eps]}),
             "distance": (js.DistanceGain(eps[0]), {"method.gain.eps": eps}),

@@ -5,6 +5,7 @@ From there on the run is modelled near θ*. The model is an estimate, good to a 
 """
 
 import dataclasses
+import itertools
 import warnings
 from typing import Any
 
@@ -189,14 +190,15 @@ class _Model:
     def _transient(self, alphas: np.ndarray, errors: np.ndarray) -> float:
         """The variance of the kept sum of Aθ̃ over its limit. Going backwards, `reach` is the weight in that sum
         of a unit error in θ, so α·reach is the weight of that step's disturbance."""
-        reach, weight, total = np.zeros((3, len(self.rates)))
-        for alpha, first, count in zip(alphas[::-1], self.edges[-2::-1], np.diff(self.edges)[::-1], strict=True):
-            decay = np.abs(1 - alpha * self.rates) ** count
-            reach = decay * reach + (first >= self.after) * (1 - decay) / alpha
-            change, weight = alpha * reach - weight, alpha * reach
-            total = (
-                total + count * self.variances * (weight - change / 2) ** 2 + self.telescoping * change**2 / (2 * count)
-            )
+        alpha, count = alphas[::-1, None], np.diff(self.edges)[::-1, None]
+        decays = np.abs(1 - alpha * self.rates) ** count
+        gained = (self.edges[-2::-1, None] >= self.after) * (1 - decays) / alpha
+        reaches = list(itertools.accumulate(zip(decays, gained, strict=True), lambda r, a: a[0] * r + a[1], initial=0))
+        reach, weight = reaches[-1], alpha * np.array(reaches[1:])
+        change = np.diff(weight, axis=0, prepend=0)
+        total = np.sum(
+            count * self.variances * (weight - change / 2) ** 2 + self.telescoping * change**2 / (2 * count), 0
+        )
         variance = (total + errors.var(0) * reach**2).sum() / (self.steps - self.after) / self.variances.sum()
         # An offset that all the runs share adds no variance, but while it rivals the gain they are not at θ*.
         offset = np.abs(errors.mean(0)) * np.exp(

@@ -66,7 +66,7 @@ class _Probe(Part):
 
     def signal(self, x: Array, xi: Array, z: Array) -> tuple[Array, Array]:
         """The noise-free y, and ε."""
-        eps = as_gain(self.method.gain).radius(x, self.loss(x) + self.deviation * z, self.n)
+        eps = as_gain(self.method.gain).radius(x, self.loss(x) + self.deviation * z, jnp.asarray(self.n))
         return self.method.signal(jnp.array([self.loss(point) for point in self.method.probes(x, eps * xi)])), eps
 
     def odd_slope(self, x: Array, xi: Array, z: Array) -> Array:
@@ -139,13 +139,17 @@ class Field:
 
 def _as_numpy(fn: Callable[..., Any], probe: _Probe) -> Callable[..., Any]:
     """`fn` with its first argument fixed. It is compiled at its first call, for arguments of those shapes."""
-    probe, programs = jax.device_put(probe), []
+    leaves, structure = jax.tree.flatten(jax.device_put(probe))
+    programs: list[Callable[..., Any]] = []
+
+    def on_leaves(leaves: list[Array], *args: Array) -> Any:
+        return fn(jax.tree.unflatten(structure, leaves), *args)
 
     def call(*args: np.ndarray) -> Any:
         if not programs:
             with explained_tracing():
-                programs.append(compiled(fn, probe, *args, options=guarded_options()))
-        return jax.device_get(programs[0](probe, *args))
+                programs.append(compiled(on_leaves, leaves, *args, options=guarded_options()))
+        return jax.tree.map(np.asarray, programs[0](leaves, *args))
 
     return call
 
@@ -155,8 +159,9 @@ def _over_points(fn: Callable[..., Any], probe: _Probe) -> Callable[..., Any]:
     on_chunk = _as_numpy(jax.vmap(fn, (None, None, 0, 0)), probe)
 
     def mapped(x: np.ndarray, xi: np.ndarray, z: np.ndarray) -> Any:
-        chunks = [np.arange(first, first + _CHUNK) % len(z) for first in range(0, len(z), _CHUNK)]
-        results = [on_chunk(x, xi[chunk], z[chunk]) for chunk in chunks]
+        chunks: list[Any] = [slice(first, first + _CHUNK) for first in range(0, len(z) - _CHUNK, _CHUNK)]
+        last = np.arange(len(chunks) * _CHUNK, (len(chunks) + 1) * _CHUNK) % len(z)
+        results = [on_chunk(x, xi[chunk], z[chunk]) for chunk in (*chunks, last)]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(z)], *results)
 
     return mapped

@@ -9,8 +9,8 @@ Map = Callable[[np.ndarray], np.ndarray]
 _MOST_STEPS = 1_000
 
 
-class NoRootError(ValueError):
-    """The flow does not come to rest at a point where the field is smooth."""
+class Stalled(ValueError):
+    """The flow has met a jump in the field."""
 
 
 def newton_step(value: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
@@ -26,7 +26,7 @@ def _is_settled(x: np.ndarray, value: np.ndarray, jacobian: np.ndarray, toleranc
 
 def follow(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
     """Follow dθ/dt = field(θ) to near its end. Newton's method alone could land in another basin, or on a maximum."""
-    span, steps = 0.0, 0
+    span = 0.0
     for _ in range(40):
         value, slope = field(x), jacobian(x)
         if _is_settled(x, value, slope, 1e-5):
@@ -34,14 +34,15 @@ def follow(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
         rate = max(float(np.linalg.norm(slope, 2)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x))))
         span = 4 * span or 4 / rate
         flow = integrate.BDF(lambda t, y: field(y), 0, x, span, jac=lambda t, y: jacobian(y), rtol=1e-4, atol=1e-8)
-        while flow.status == "running" and (steps := steps + 1) < _MOST_STEPS:  # At a kink it would never end.
-            flow.step()
+        for _ in range(_MOST_STEPS):  # At a kink it would never end.
+            if flow.status == "running":
+                flow.step()
         x = flow.y
-        if flow.status != "finished" or np.abs(x).max() > 1e100:
+        if np.abs(x).max() > 1e100:
             break
-    raise NoRootError(
-        f"The mean flow from theta0 found no root; it reached {x}. Is the objective smooth and bounded below?"
-    )
+        if flow.status != "finished":
+            raise Stalled(f"The mean flow from theta0 found no root; it stalled at {x}. Is the objective smooth there?")
+    raise ValueError(f"The mean flow from theta0 found no root; it reached {x}. Is the objective bounded below?")
 
 
 def polish(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special, stats
 
-from jaxsim.compiler.options import jit
+from jaxsim.compiler.cache import compiled
+from jaxsim.compiler.options import guarded_options
 from jaxsim.parts.exploration import Cycle, Exploration, Gaussian, Independent, Rademacher, Sphere, Uniform, ZigZag
 
 _GRID_POINTS = 2**19
@@ -194,7 +195,11 @@ class Law:
             w = w / np.linalg.norm(w, axis=-1, keepdims=True)
         elif kind is not Gaussian:  # A user's own draws can only be sampled.
             sample = functools.partial(self.base.sample, x=jnp.zeros(self.d))  # type: ignore[attr-defined]
-            w = np.asarray(jit(jax.vmap(jax.vmap(sample)))(jax.random.split(jax.random.key(seed), shape[:2])))
+
+            def draw(seed: jax.Array) -> jax.Array:
+                return jax.vmap(jax.vmap(sample))(jax.random.split(jax.random.key(seed), shape[:2]))
+
+            w = np.asarray(compiled(draw, seed, options=guarded_options())(seed))
         # Each point comes with its mirror image, so that odd terms cancel exactly.
         draws = np.concatenate([np.concatenate([sign * w, normal[..., -1:]], axis=-1) for sign in (1, -1)])
         steps = [self._step(draws[:, lag:]) for lag in range(lags + 1)]

@@ -111,7 +111,7 @@ def _optimum(field: Field, x: np.ndarray) -> np.ndarray:
     descent = (lambda y: -field.local(y)[1], lambda y: -field.local(y)[2])
     try:
         return roots.polish(*descent, roots.follow(*descent, x))
-    except roots.NoRootError:
+    except roots.Stalled:
         return np.full_like(x, np.nan)
 
 
