@@ -95,14 +95,16 @@ def cell(method, problem, record, d, runs):
             lambda: js.simulate(method, objective, start, runs=runs, steps=steps, record=records, progress=False)
         )
 
-    cold, fixed = timed(1), timed(1)
+    def best(steps):
+        return took if (took := timed(steps)) > 2 else min(took, timed(steps))
+
+    cold, fixed = timed(1), best(1)
     wanted, steps = max(SECONDS, 4 * fixed), max(30_000 // (d * runs), LEAST_STEPS)
     most = MOST_SAMPLES // runs if record and isinstance(record(1), js.Trace) else 10**9
-    while (took := timed(steps)) < 0.75 * wanted and steps < most:
-        steps = min(int(steps * wanted / max(took - fixed, wanted / 20)), most)
-    rate = steps / (min(took, timed(steps)) if took < 2 else took)
+    while (took := best(steps)) < 0.75 * wanted and steps < most:
+        steps = min(int(steps * wanted / max(took - fixed, wanted / 100)), most)
     slow = plain_rate(method, objective, start, runs, max(steps // 16, LEAST_STEPS), record and record(1))
-    return rate / slow, cold - fixed, fixed
+    return steps / took / slow, cold - fixed, fixed
 
 
 def table(names, sizes):

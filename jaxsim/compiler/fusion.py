@@ -21,6 +21,7 @@ _CHEAP = frozenset(
     mul ne neg not or round select_n shift_left shift_right_arithmetic shift_right_logical square stop_gradient sub
     xor""".split()  # noqa: SIM905
 )
+_LONG = frozenset({"erf", "erf_inv", "erfc", "exp", "expm1", "log", "log1p", "logistic", "tanh"})
 # In cheap operations.
 _LOAD = 3
 _WORTH_STORING = 6
@@ -55,6 +56,8 @@ def is_cheap(eqn: JaxprEqn) -> bool:
 
 
 def _cost(eqn: JaxprEqn) -> int:
+    if eqn.primitive.name in _LONG:
+        return _LONGEST_CHAIN
     return 0 if eqn.primitive.name in VIEWS else 1 if is_cheap(eqn) else _WORTH_STORING
 
 

@@ -35,7 +35,10 @@ def _is_plain(eqn: JaxprEqn, to_be_rewritten: bool) -> bool:
 
 
 def fits_one_kernel(graph: Graph, *, to_be_rewritten: bool = False) -> bool:
-    """Whether the graph surely compiles to plain loops, with no call into a library or the runtime."""
+    """Whether the graph surely compiles to plain loops, with no call into a library or the runtime.
+
+    With `to_be_rewritten`, whether it is likely to once `Rewriter` has written out its small products and solves.
+    """
     return all(_is_plain(eqn, to_be_rewritten) for eqn in graphs.all_equations(graph.jaxpr))
 
 
@@ -67,6 +70,6 @@ def _to_words(array: Array) -> Array:
 
 
 def _from_words(words: Array, dtype: Any) -> Array:
-    return (
-        words > 0 if dtype == np.bool_ else lax.bitcast_convert_type(words.astype(f"uint{8 * dtype.itemsize}"), dtype)
-    )
+    if dtype == np.bool_:
+        return words > 0
+    return lax.bitcast_convert_type(words.astype(f"uint{8 * dtype.itemsize}"), dtype)

@@ -23,6 +23,7 @@ _MIN_WIDTH = 32  # LLVM unrolls a shorter loop over lanes in full, and then leav
 _SCALAR_WIDTH = 7  # More lanes than this are better padded to that width.
 _OWN_VECTORS = 128  # From this length, one run's own arrays vectorise better than lanes do.
 _THREADED_SIZE = 2**17  # From this length, XLA's threads can share one run's arrays.
+_KERNEL_DATA = 2**20  # One kernel copies all that it reads at every call.
 _PRODUCT_WIDTH = 64
 _TILE_BYTES, _LEAST_STRETCH = 2**19, 256  # A call copies its tile, so it should take many steps.
 _STEP_OVERHEAD = 5_000
@@ -80,6 +81,13 @@ def device_memory(device: Any) -> int:
     return (device.memory_stats() or {}).get("bytes_limit", 2**33)
 
 
+def _suits_one_kernel(model: Model, cost: Cost, workers: int) -> bool:
+    graphs = [model.step, *model.samples.values()]
+    data = sum(np.size(array) for array in (*model.leaves, *(const for graph in graphs for const in graph.consts)))
+    needs_threads = cost.widest >= _THREADED_SIZE and model.request.lanes < workers
+    return data <= _KERNEL_DATA and not needs_threads and all(fits_one_kernel(g, to_be_rewritten=True) for g in graphs)
+
+
 class _Cpu:
     """How a CPU takes this model's lanes."""
 
@@ -88,10 +96,7 @@ class _Cpu:
     def __init__(self, model: Model, cost: Cost, workers: int) -> None:
         self.cost, itemsize = cost, model.dtype.itemsize
         largest = max(array.size for array in model.arrays)
-        self.is_plain = all(
-            fits_one_kernel(graph, to_be_rewritten=True) for graph in (model.step, *model.samples.values())
-        )
-        self.is_plain &= cost.widest < _THREADED_SIZE or model.request.lanes >= workers
+        self.is_plain = _suits_one_kernel(model, cost, workers)
         # A product with a run's own matrix is written out. Any other, across lanes, is a call to a library.
         self.has_shared_matrix = cost.matrix > largest
         if self.is_plain and not self.has_shared_matrix:
@@ -100,9 +105,8 @@ class _Cpu:
         else:
             fitting = min(_ARRAY_BYTES // cost.widest, _MAX_LANE_BYTES) // itemsize
             self.widest = fitting if fitting >= _MIN_WIDTH else 1
-            if (
-                self.has_shared_matrix and cost.products > cost.work / 8
-            ):  # A matrix is read once for all the lanes of a loop.
+            # A matrix is read once for all the lanes of a loop.
+            if self.has_shared_matrix and cost.products > cost.work / 8:
                 self.widest = max(fitting, min(_PRODUCT_WIDTH, max(2**22 // cost.widest, 1)))
         turns = min(_TILE_BYTES / _bytes(model.carry), self.stretch_work / _LEAST_STRETCH / cost.work) / self.widest
         self.most_lanes = self.widest * max(int(turns), 1)
