@@ -124,4 +124,4 @@ def _draw(results: dict[str, xr.Dataset], target: float, axes: list[Axes]) -> No
         ax.set(ylabel=words, ylim=(target - 0.35, 2.35))
         ax.legend().set_visible(False)
     axes[1].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(results), frameon=False).set_in_layout(False)
-    axes[1].set_title(" ")
+    axes[1].set_title(" ", pad=16)  # Room for the legend.
