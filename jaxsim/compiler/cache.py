@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from jaxsim.compiler.graph import Graph, calls_python, digest, replay
+from jaxsim.compiler.options import guarded_options
 
 SIZE = 64
 _programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
@@ -28,14 +29,14 @@ def cached(name: Hashable, build: Callable[[], Any]) -> Any:
     return program
 
 
-def compiled(fn: Callable[..., Any], *like: Any, options: dict[str, Any]) -> Callable[..., Any]:
+def compiled(fn: Callable[..., Any], *like: Any) -> Callable[..., Any]:
     """`fn` for arguments like these. It is traced now, and compiled unless the same program has been before."""
     closed, results = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*like)
     graph, structure = Graph.of(closed), jax.tree.structure(results)
 
     def build() -> Any:
-        whole = jax.jit(lambda *inputs: replay(graph, inputs), compiler_options=options)
+        whole = jax.jit(lambda *inputs: replay(graph, inputs), compiler_options=guarded_options())
         return whole.lower(*graph.consts, *jax.tree.leaves(like)).compile()
 
-    program, consts = cached((name_of(graph), *options.items()), build), jax.device_put(graph.consts)
+    program, consts = cached(("guarded", name_of(graph)), build), jax.device_put(graph.consts)
     return lambda *args: jax.tree.unflatten(structure, program(*consts, *jax.tree.leaves(args)))

@@ -41,10 +41,15 @@ def distinct(name: str, values: list[float]) -> list[float]:
     return sorted(values)
 
 
+def step_size_sweep(step_sizes: list[js.PowerLaw]) -> dict[Any, Any]:
+    """One axis of power laws that share their power."""
+    return {("method.step_size.scale", "method.step_size.cap"): [(law.scale, law.cap) for law in step_sizes]}
+
+
 def paired_sweep(path: str, values: list[Any], step_sizes: list[Any]) -> dict[Any, Any]:
     """One axis along which each value has its own step size."""
-    paths = (path, "method.step_size.scale", "method.step_size.cap")
-    return {paths: [(value, law.scale, law.cap) for value, law in zip(values, step_sizes, strict=True)]}
+    ((paths, sizes),) = step_size_sweep(step_sizes).items()
+    return {(path, *paths): [(value, *size) for value, size in zip(values, sizes, strict=True)]}
 
 
 def sigma_samples(mean_gradient: xr.DataArray, analysis: theory.Analysis, kept: int) -> np.ndarray:

@@ -53,8 +53,9 @@ def run(
 def _at_two_step_sizes(study: Study, label: str, method: js.SPSA1, eps: list[float]) -> np.ndarray:
     """The Polyak–Ruppert averages by ε•, step size (single, then double) and run."""
     objective, start, runs, steps = (study.settings[name] for name in ("objective", "start", "runs", "steps"))
-    sizes = [(factor * method.step_size.scale, factor * method.step_size.cap) for factor in (1, 2)]
-    sweep = {"method.gain.eps": eps, ("method.step_size.scale", "method.step_size.cap"): sizes}
+    law = method.step_size
+    doubled = js.PowerLaw(2 * law.scale, law.power, cap=2 * law.cap)
+    sweep = {"method.gain.eps": eps} | _spsa.step_size_sweep([law, doubled])
     record = {"average": js.Mean(after=_spsa.burn_in(steps))}
     result = study.simulate(label, method, objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
     return result["average"].values

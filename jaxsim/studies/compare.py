@@ -14,8 +14,6 @@ from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
 from jaxsim.studies._frame import Study, option
 
-_SCHEDULE = ("method.step_size.scale", "method.step_size.cap")
-
 
 def run(
     study: Study,
@@ -36,7 +34,7 @@ def run(
     final: list[dict[str, np.ndarray]] = [{}, {}]
     for name, (method, cost) in methods.items():
         ends = (budgets - method.centred) // cost
-        sweep = {"objective.sigma": sigmas, _SCHEDULE: [(law.scale, law.cap) for law in laws]}
+        sweep = {"objective.sigma": sigmas} | _spsa.step_size_sweep(laws)
         options = {"runs": runs, "steps": int(ends[-1]), "sweep": sweep, "record": _spsa.windows(ends)}
         trial = study.simulate(f"{name}, tuning", method, noisy, start, seed=study.seed + 1, **options)
         best = _spsa.window_errors(trial, limit.optimum)[..., -1].fillna(np.inf).mean("run").values.argmin(1)

@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxsim.compiler.cache import compiled
 from jaxsim.compiler.graph import Graph, explained_tracing, require_repeatable
-from jaxsim.compiler.options import guarded_options
 from jaxsim.methods.descent import is_optimizer
 from jaxsim.methods.spsa import SPSA
 from jaxsim.objectives.base import Function, Noisy, Oracle, RandomObjective, noise_free
@@ -148,7 +147,7 @@ def _as_numpy(fn: Callable[..., Any], probe: _Probe) -> Callable[..., Any]:
     def call(*args: np.ndarray) -> Any:
         if not programs:
             with explained_tracing():
-                programs.append(compiled(on_leaves, leaves, *args, options=guarded_options()))
+                programs.append(compiled(on_leaves, leaves, *args))
         return jax.tree.map(np.asarray, programs[0](leaves, *args))
 
     return call

@@ -16,7 +16,6 @@ import numpy as np
 from scipy import special, stats
 
 from jaxsim.compiler.cache import compiled
-from jaxsim.compiler.options import guarded_options
 from jaxsim.parts.exploration import Cycle, Exploration, Gaussian, Independent, Rademacher, Sphere, Uniform, ZigZag
 
 _GRID_POINTS = 2**19
@@ -199,7 +198,7 @@ class Law:
             def draw(seed: jax.Array) -> jax.Array:
                 return jax.vmap(jax.vmap(sample))(jax.random.split(jax.random.key(seed), shape[:2]))
 
-            w = np.asarray(compiled(draw, seed, options=guarded_options())(seed))
+            w = np.asarray(compiled(draw, seed)(seed))
         # Each point comes with its mirror image, so that odd terms cancel exactly.
         draws = np.concatenate([np.concatenate([sign * w, normal[..., -1:]], axis=-1) for sign in (1, -1)])
         steps = [self._step(draws[:, lag:]) for lag in range(lags + 1)]
