@@ -1,0 +1,69 @@
+"""The jobs behind the released files in tests/formats/1, which commit 527d27b wrote. Never write them again.
+
+Each checkpoint and result is of `simulation(name, SAVED_STEPS)`. Each optimizer is `optimizer(name)` after
+`drive(..., SAVED_CALLS)` and one more `ask`; `optimizers.json` holds its answer after `LATER_CALLS` more.
+"""
+
+import jax
+import numpy as np
+import optax
+
+import jaxsim as js
+
+SAVED_STEPS, SAVED_CALLS, LATER_CALLS = 21, 23, 17
+START = {"a": np.array([1.0, -1.0]), "b": np.array(0.5)}
+METHODS = {
+    "centred": js.SPSA1(0.02, js.ObjectiveGain(0.2, 0.0), js.ZigZag(js.Gaussian(), 2), baseline=0.5),
+    "adam": js.SPSA2(optax.adam(0.05), 0.1, js.Sphere()),
+    "adaptive": js.AdaptiveSPSA(),
+    "posterior": js.PosteriorRay(2, sequential=True, delta=0.01),
+    "operational": js.OperationalRay(delta=0.01),
+    "steered": js.SteeredRay(interval=4, delta=0.01),
+    "pursuit": js.RandomPursuit(delta=0.01),
+    "projected": js.ProjectedRay(2),
+    "descent": js.GradientDescent(js.Optax(optax.sgd, learning_rate=0.1, momentum=0.5)),
+}
+MEASURING = [name for name, method in METHODS.items() if isinstance(method, js.MeasuringMethod)]
+SIMULATIONS = [*METHODS, "diverging", "stochastic32"]
+
+
+def loss(theta, weight=2.0, power=2):
+    return (theta["a"][0] ** 2 + weight * theta["a"][1] ** 2 + theta["b"] ** 2) * power / 2
+
+
+def _shaky(theta, key):
+    first, second = jax.random.split(key)
+    return loss(theta) * (1 + 0.1 * jax.random.normal(first)) + 0.01 * jax.random.uniform(second)
+
+
+def _spent(step):
+    return step.counts["evaluations"]
+
+
+def simulation(name, steps, **options):
+    record = {
+        "mean": js.Mean(after=5),
+        "hit": js.FirstHit(loss, below=1.0),
+        "path": js.Trace(loss, at=[0, 7, 20]),
+        "spent": js.Trace(_spent, at=[0, 7, 20], whole_step=True),
+    }
+    options = {"runs": 3, "steps": steps, "seed": 7, "record": record} | options
+    if name == "diverging":
+        method, sweep = js.SPSA1(0.01, 0.1, js.Uniform()), {"method.step_size": [0.001, 1.0]}
+        return js.simulate(method, loss, START, sweep=sweep, **options)
+    if name == "stochastic32":
+        method = js.SPSA2(js.PowerLaw(0.1, 0.6), 0.3, js.Rademacher())
+        return js.simulate(method, js.Stochastic(_shaky, common=True), START, dtype="float32", **options)
+    objective = js.Noisy(js.Objective(loss, weight=2.0, power=2), 1e-4)
+    return js.simulate(METHODS[name], objective, START, sweep={"objective.weight": [2.0, 3.0]}, **options)
+
+
+def optimizer(name):
+    return js.Optimizer(START, method=METHODS[name], bounds=[(-2, 2), (None, 3), (0.25, None)], seed=7)
+
+
+def drive(optimizer, calls):
+    for _ in range(calls):
+        point = optimizer.ask() if optimizer.pending is None else optimizer.pending
+        optimizer.tell(loss(point))
+    return np.append(optimizer.x["a"], optimizer.x["b"])
