@@ -1,12 +1,9 @@
 from .compiler.options import jit as jit
-from .engine.records import FirstHit as FirstHit
-from .engine.records import Mean as Mean
-from .engine.records import Record as Record
-from .engine.records import Step as Step
-from .engine.records import Trace as Trace
+from .engine.choice import SpeedWarning as SpeedWarning
+from .engine.groups import PerRun as PerRun
+from .engine.merge import merge as merge
 from .engine.results import RunWarning as RunWarning
 from .engine.results import unravel as unravel
-from .engine.setup import PerRun as PerRun
 from .engine.simulate import simulate as simulate
 from .methods.base import Exchange as Exchange
 from .methods.base import Info as Info
@@ -19,6 +16,7 @@ from .methods.spsa import SPSA1 as SPSA1
 from .methods.spsa import SPSA2 as SPSA2
 from .objectives.base import Noisy as Noisy
 from .objectives.base import Objective as Objective
+from .objectives.base import Stateful as Stateful
 from .objectives.base import Stochastic as Stochastic
 from .parts.base import Part as Part
 from .parts.base import static as static
@@ -34,6 +32,11 @@ from .parts.gains import DistanceGain as DistanceGain
 from .parts.gains import Gain as Gain
 from .parts.gains import ObjectiveGain as ObjectiveGain
 from .parts.schedules import PowerLaw as PowerLaw
+from .run.records import FirstHit as FirstHit
+from .run.records import Mean as Mean
+from .run.records import Record as Record
+from .run.records import Step as Step
+from .run.records import Trace as Trace
 
 __version__: str
 from . import plots as plots

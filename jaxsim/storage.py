@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 
@@ -27,6 +28,36 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Keep other jobs from this path. The system drops the lock if the process dies."""
+    lock = filelock.FileLock(path.with_name(path.name + ".lock"), blocking=False)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise CheckpointError(f"Another job is using {path}. Give each simulation its own checkpoint.") from None
+    except OSError as error:
+        raise CheckpointError(f"Cannot write {path}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            Path(lock.lock_file).unlink()
+        lock.release()
+
+
+def within(folder: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """The arrays, named as the entries of a folder of a file."""
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def under(folder: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `within`. It leaves out the entries of other folders."""
+    prefix = f"{folder}/"
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def write(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:

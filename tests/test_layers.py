@@ -4,9 +4,12 @@ from pathlib import Path
 import jaxsim
 
 FLOORS = [
-    {"parts", "storage", "stats"},
+    {"parts", "storage", "stats", "host"},
+    {"tracing"},
     {"objectives", "compiler"},
     {"methods"},
+    {"run"},
+    {"backends"},
     {"engine", "blackbox", "plots"},
     {"theory"},
     {"studies"},
@@ -30,5 +33,7 @@ def test_each_floor_imports_only_from_those_below():
             assert "._" not in name or name.startswith("jaxsim.studies."), (path, name)
             if name.startswith("jaxsim.") and (other := name.split(".")[1]) != own:
                 assert floor[other] < floor[own], (path, name)
-            if own == "engine" and name.startswith("jaxsim.methods"):
+            if own == "run":
+                assert not name.startswith("jaxsim.compiler"), (path, name)
+            if own in ("run", "backends", "engine") and name.startswith("jaxsim.methods"):
                 assert name.startswith("jaxsim.methods.base."), (path, name)

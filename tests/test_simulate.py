@@ -68,7 +68,7 @@ def test_pytrees_run_like_vectors_and_survive_netcdf(kind, tmp_path):
     result.to_netcdf(tmp_path / "result.nc")
     loaded = xr.load_dataset(tmp_path / "result.nc")
     xr.testing.assert_identical(loaded, result)
-    assert (loaded.seed, loaded.format_version, loaded.jax_version) == (2**40, 1, jax.__version__)
+    assert (loaded.seed, loaded.format_version, loaded.jax_version) == (2**40, 2, jax.__version__)
     assert "DistanceGain(eps=0.1" in loaded.method
     first = jax.tree.map(lambda leaf: leaf[0, 0], js.unravel(loaded, "path"))
     jax.tree.map(np.testing.assert_array_equal, first, start)
@@ -124,9 +124,9 @@ def test_divergence_is_flagged_announced_and_spoils_no_other_run():
     assert result["diverged"].values.tolist() == [True, False]
     assert result["diverged_at"].values.tolist() == [3, np.inf]
     assert result["evaluations"].values.tolist() == [6, 10]
-    np.testing.assert_allclose(result["path"], [[8, 4, 2, np.nan, np.nan, np.nan], 0.5 ** np.arange(6)])
-    np.testing.assert_allclose(result["theta"], [np.nan, 1 / 32])
-    np.testing.assert_allclose(result["mean"], [np.nan, 31 / 160])
+    np.testing.assert_allclose(result["path"], [[8, 4, 2, np.inf, np.inf, np.inf], 0.5 ** np.arange(6)])
+    np.testing.assert_allclose(result["theta"], [np.inf, 1 / 32])
+    np.testing.assert_allclose(result["mean"], [np.inf, 31 / 160])
     assert (result["early"][0], result["late"][0]) == (1, np.inf)
 
 
@@ -196,8 +196,13 @@ def test_strict_promotion_settings_are_no_obstacle():
         ({"sweep": {"method.gain.esp": [1]}}, "Did you mean 'method.gain.eps'"),
         ({"sweep": {"method.gain.eps": [0.1, 0]}}, "eps must be positive"),
         ({"sweep": {"method.gain.eps": 0.1}}, "list"),
-        ({"sweep": {"method.exploration.order": [1, 2]}}, "names no number"),
-        ({"sweep": {"theta0": [[1, 2], [1]]}}, "differ in shape"),
+        ({"sweep": {"method.exploration.order": [1, 0]}}, "order must be"),
+        ({"sweep": {"method": [ZIGZAG, "SPSA2"]}}, "method must be a method"),
+        ({"sweep": {"method": [ZIGZAG, js.RayOracle()], "method.gain": [1]}}, "no setting of RayOracle"),
+        ({"sweep": {"method.gain.eps": [1], ("theta0", "method.gain.eps"): [(1, 2)]}}, "already set"),
+        ({"budget": 10}, "either steps, or a budget"),
+        ({"runs": range(3, 3)}, "runs must be"),
+        ({"backend": "fast"}, "backend must be"),
         ({"sweep": {("theta0", "method.gain.eps"): [1, 2]}}, "tuples"),
         ({"record": {"theta": js.Mean()}}, "cannot be named"),
         ({"record": {"m": js.Mean(after=10)}}, r"below steps \(10\)"),

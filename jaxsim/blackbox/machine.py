@@ -1,9 +1,9 @@
-"""A method's two halves as compiled calls on one flat buffer, since each further array costs microseconds a call."""
+"""A method's rounds as compiled calls on one flat buffer, since each further array costs microseconds a call."""
 
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,112 +12,163 @@ from jax import Array, lax
 
 from jaxsim.blackbox.box import Box
 from jaxsim.compiler.cache import cached, name_of
-from jaxsim.compiler.graph import Graph, explained_tracing
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.whole import as_one_kernel
-from jaxsim.methods.base import Exchange, MeasuringMethod, State
+from jaxsim.host import refuse_forked_process
+from jaxsim.methods.base import Exchange, Info, Measured, MeasuringMethod, State
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree
+from jaxsim.parts.names import Arrays, from_arrays, named_leaves, to_arrays
+from jaxsim.tracing.graph import Graph
+from jaxsim.tracing.user_code import explained_tracing
 
-N, WORD, IS_DUE, IS_FINITE, HEADER = 0, slice(1, 3), 3, 4, 5
+_HALF_WORD = np.uint64(32)
+
+
+class Desk(NamedTuple):
+    """All that lies between one round and the next."""
+
+    n: Any
+    """The step that is under way. The opening is step 0."""
+    word: Any
+    """The high and low halves of the run's key word."""
+    is_due: Any
+    """Whether the round takes place at this step."""
+    is_finite: Any
+    answer: Any
+    """The iterate, in the user's coordinates."""
+    state: Any
+    points: Any
+    """The round's points in the user's coordinates, as rows. Unused rows are zero."""
+    values: Any
+
+    def key(self) -> Array:
+        high, low = self.word.astype(np.uint64)
+        return streams.step_key(high << _HALF_WORD | low, self.n)
 
 
 class Machine:
-    """A buffer holds a header, the answer, the state, the points to measure and their values, all as float64.
+    """A buffer holds a `Desk` as float64, and `places` says where each of its arrays lies.
 
-    Turn i is exchange i of the opening and then of a step. `ask[i]` fills in its points. `tell[i]` takes its values
-    and goes on to ask the next turn, so that a measurement costs one call.
+    The rounds are the exchanges of the opening, then those of a step. `tell[i]` holds round i with the values in the
+    buffer, and goes on to fill in the points of the next, so that a measurement costs one call.
     """
 
     def __init__(self, method: MeasuringMethod, box: Box, like: PyTree) -> None:
+        refuse_forked_process()
         self.method, self.box = method, box
         self.first_of_step = len(method.opening())
-        self.turns: list[Exchange] = [*method.opening(), *method.exchanges()]
+        self.rounds: list[Exchange] = [*method.opening(), *method.exchanges()]
         with jax.enable_x64(True), explained_tracing():
             key = streams.step_key(np.uint64(0), 0)
-            self._like = jax.eval_shape(method.first_state, like, key)
-            self.layout, d = self._like.layout, self._like.layout.size
-            self.counts = [len(jax.eval_shape(turn.ask, self._like, key, 1)[0]) for turn in self.turns]
-            self._arrays = jax.eval_shape(streams.plain_leaves, self._like)
-            sizes = [HEADER, d, sum(leaf.size for leaf in self._arrays), max(self.counts) * d, max(self.counts)]
-            ends = np.cumsum(sizes).tolist()
-            self.answer, self.state, self.points, self.values = itertools.starmap(slice, itertools.pairwise(ends))
+            state = jax.eval_shape(lambda key: method.first_state(like, key), key)
+            self.layout = state.layout
+            self.counts = [len(jax.eval_shape(each.ask, state, key, 1).points) for each in self.rounds]
+            self._like = _desk_shapes(state, max(self.counts))
+            self._shapes = jax.eval_shape(to_arrays, self._like)
+            names = list(named_leaves(self._like))
+            ends = [0, *itertools.accumulate(self._shapes[name].size for name in names)]
+            self.places = dict(zip(names, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
             self.size = ends[-1]
             self.begin = self._compile(self._begin)
-            self.tell = [self._compile(functools.partial(self._tell, turn)) for turn in range(len(self.turns))]
+            self.tell = [self._compile(functools.partial(self._tell, index)) for index in range(len(self.rounds))]
 
-    def following(self, turn: int) -> int:
-        return turn + 1 if turn + 1 < len(self.turns) else self.first_of_step
+    def following(self, index: int) -> int:
+        return index + 1 if index + 1 < len(self.rounds) else self.first_of_step
 
     @functools.cached_property
     def ask_again(self) -> Callable[[np.ndarray], np.ndarray]:
-        """Ask the first turn of the step that the header names, or of the opening."""
+        """Ask the first round of the step that the buffer names, or of the opening."""
 
-        def ask(buffer: Array) -> Array:
-            turns = [functools.partial(self._ask, turn, self._state(buffer)) for turn in (0, self.first_of_step)]
-            return lax.cond(buffer[N] == 0, *turns, buffer, buffer[N])
+        def ask(desk: Desk) -> Desk:
+            opening, step = (functools.partial(self._ask, index) for index in (0, self.first_of_step))
+            return lax.cond(desk.n == 0, opening, step, desk)
 
         with jax.enable_x64(True):
             return self._compile(ask)
 
-    def _compile(self, fn: Callable[[Array], Array]) -> Callable[[np.ndarray], np.ndarray]:
-        graph = Graph.trace(lambda buffer: [fn(buffer)], np.zeros(self.size))
+    def unpack(self, buffer: Any) -> Arrays:
+        """A NumPy or JAX buffer's arrays, by name."""
+        return {
+            name: buffer[self.places[name]].astype(like.dtype).reshape(like.shape)
+            for name, like in self._shapes.items()
+        }
+
+    def pack(self, arrays: Arrays) -> np.ndarray:
+        """The inverse of `unpack`. It raises ValueError if the arrays are not those of this method and start."""
+        if {name: array.shape for name, array in arrays.items()} != jax.tree.map(jnp.shape, self._shapes):
+            raise ValueError("The arrays are not those of this method and start.")
+        return np.concatenate([arrays[name].ravel() for name in self.places], dtype=float)
+
+    def read_state(self, buffer: np.ndarray) -> State:
+        with jax.enable_x64(True):
+            return jax.device_get(from_arrays(self._like, self.unpack(buffer)).state)
+
+    def _compile(self, fn: Callable[[Desk], Desk]) -> Callable[[np.ndarray], np.ndarray]:
+        def on_buffer(buffer: Array) -> list[Array]:
+            arrays = to_arrays(fn(from_arrays(self._like, self.unpack(buffer))))
+            return [jnp.concatenate([jnp.ravel(jnp.asarray(arrays[name], float)) for name in self.places])]
+
+        graph = Graph.trace(on_buffer, np.zeros(self.size))
 
         def on_words(words: Array) -> Array:  # As 32-bit words, the buffer passes whatever the caller's x64 is.
             buffer = lax.bitcast_convert_type(words, np.float64)
             (out,) = as_one_kernel(graph, buffer)
             return lax.bitcast_convert_type(out, np.uint32)
 
-        program = jax.jit(on_words, compiler_options=cpu_options(one_kernel=True, own_threads=True))
-        name = name_of(graph, consts=True)
+        def build() -> Any:
+            program = jax.jit(on_words, compiler_options=cpu_options(one_kernel=True, own_threads=True))
+            return program.lower(np.zeros((self.size, 2), np.uint32)).compile()
+
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            compiled = cached(name, lambda: program.lower(np.zeros((self.size, 2), np.uint32)).compile())
+            compiled = cached(name_of(graph, consts=True), build)
         return lambda buffer: np.array(compiled(buffer.view(np.uint32).reshape(-1, 2))).reshape(-1).view(np.float64)
 
-    def _key(self, buffer: Array, n: Any) -> Array:
-        high, low = buffer[WORD].astype(np.uint64)
-        return streams.step_key(high << np.uint64(32) | low, n)
+    def _begin(self, desk: Desk) -> Desk:
+        """The desk holds the key word, and as its answer the start in the method's coordinates."""
+        state = self.method.first_state(self.layout.unravel(desk.answer), desk.key())
+        first_step = jnp.asarray(0 if self.first_of_step else 1)
+        return self._ask(0, desk._replace(n=first_step, state=state, is_finite=jnp.asarray(True)))
 
-    def _state(self, buffer: Array) -> State:
-        pieces = jnp.split(buffer[self.state], np.cumsum([leaf.size for leaf in self._arrays])[:-1])
-        arrays = [
-            piece.astype(leaf.dtype).reshape(leaf.shape) for piece, leaf in zip(pieces, self._arrays, strict=True)
-        ]
-        return streams.from_plain_leaves(self._like, arrays)
-
-    def read_state(self, buffer: np.ndarray) -> State:
-        with jax.enable_x64(True):
-            return jax.device_get(self._state(jnp.asarray(buffer)))
-
-    def _begin(self, buffer: Array) -> Array:
-        state = self.method.first_state(self.layout.unravel(buffer[self.answer]), self._key(buffer, 0))
-        return self._ask(0, state, buffer, 0 if self.first_of_step else 1)
-
-    def _ask(self, turn: int, state: State, buffer: Array, n: Any, was_finite: Any = True) -> Array:
-        exchange, n = self.turns[turn], jnp.asarray(n, int)
+    def _ask(self, index: int, desk: Desk) -> Desk:
+        exchange, state, no_points = self.rounds[index], desk.state, jnp.zeros_like(desk.points)
 
         def propose() -> Array:
-            points = jnp.asarray(exchange.ask(state, self._key(buffer, n), n)[0], float).reshape(-1, state.x.size)
-            return jnp.pad(self.box.inside(points).ravel(), (0, self.size - self.points.start - points.size))
+            points = jnp.asarray(exchange.ask(state, desk.key(), desk.n).points, float).reshape(-1, state.x.size)
+            return jnp.concatenate([self.box.inside(points), no_points[len(points) :]])
 
-        is_due = exchange.when is None or exchange.when(n)
-        points = (
-            propose() if is_due is True else lax.cond(is_due, propose, lambda: jnp.zeros(self.size - self.points.start))
+        is_due = exchange.is_due(desk.n)
+        points = propose() if is_due is True else lax.cond(is_due, propose, lambda: no_points)
+        return desk._replace(
+            is_due=jnp.asarray(is_due, bool),
+            is_finite=desk.is_finite & jnp.isfinite(state.x).all() & jnp.isfinite(points).all(),
+            answer=self.box.inside(state.x),
+            points=points,
+            values=jnp.zeros_like(desk.values),
         )
-        is_finite = was_finite & jnp.isfinite(state.x).all() & jnp.isfinite(points).all()
-        pieces = [n, buffer[WORD], is_due, is_finite, self.box.inside(state.x), *streams.plain_leaves(state), points]
-        return jnp.concatenate([jnp.ravel(jnp.asarray(piece, float)) for piece in pieces])
 
-    def _tell(self, turn: int, buffer: Array) -> Array:
-        exchange, n, state = self.turns[turn], buffer[N].astype(int), self._state(buffer)
+    def _tell(self, index: int, desk: Desk) -> Desk:
+        def measure(points: Any, objective_state: None) -> Measured:
+            # The values are not watched: the optimizer has dealt with failed ones, or left them to the method.
+            return Measured(desk.values[: len(points)], objective_state, Info())
 
-        def update() -> tuple[State, Array]:
-            memo = exchange.ask(state, self._key(buffer, n), n)[1]
-            new, info = exchange.tell(state, memo, buffer[self.values][: self.counts[turn]], n)
-            return new, info.finite
+        state, info = self.rounds[index].hold(desk.state, desk.key(), desk.n, measure)
+        following = self.following(index)
+        n = desk.n + (following == self.first_of_step)
+        return self._ask(following, desk._replace(n=n, state=state, is_finite=info.finite))
 
-        state, is_finite = (
-            update() if exchange.when is None else lax.cond(exchange.when(n), update, lambda: (state, True))
-        )
-        following = self.following(turn)
-        return self._ask(following, state, buffer, n + (following == self.first_of_step), is_finite)
+
+def _desk_shapes(state: State, most_points: int) -> Desk:
+    def like(dtype: Any, *shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    return Desk(
+        n=like(np.int64),
+        word=like(np.uint32, 2),
+        is_due=like(bool),
+        is_finite=like(bool),
+        answer=like(np.float64, state.layout.size),
+        state=state,
+        points=like(np.float64, most_points, state.layout.size),
+        values=like(np.float64, most_points),
+    )

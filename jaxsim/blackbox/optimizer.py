@@ -1,6 +1,7 @@
 """Ask and tell."""
 
 import dataclasses
+import importlib.metadata
 import math
 import os
 from pathlib import Path
@@ -10,18 +11,20 @@ import jax
 import numpy as np
 
 from jaxsim import storage
+from jaxsim.blackbox import migration
 from jaxsim.blackbox.box import Box, limits
-from jaxsim.blackbox.machine import IS_DUE, IS_FINITE, WORD, Machine, N
+from jaxsim.blackbox.machine import Machine
 from jaxsim.methods.adaptive import AdaptiveSPSA
 from jaxsim.methods.base import MeasuringMethod, State
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree, check_parts, describe
-from jaxsim.parts.layout import Layout, checked_start, read_layout, spell_layout
+from jaxsim.parts.layout import Layout, checked_start, coordinates_of, read_layout, spell_layout
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KIND = "jaxsim optimizer"
 _MOST_IDLE_STEPS = 100_000
 _FAILURES_BEFORE_RETREAT = 3
+_MOMENTS = ("now", "step_began", "last_measured_step")
 
 
 class Finished(RuntimeError):
@@ -62,17 +65,15 @@ class Optimizer:
         self, x0: PyTree, *, method: MeasuringMethod | None = None, bounds: Any = None, scale: Any = None, seed: int = 0
     ) -> None:
         start = checked_start(x0, "x0")
-        flat = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(start)])
+        flat = np.concatenate([leaf.ravel() for leaf in coordinates_of(start)])
         scale = scale if scale is None else np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(scale)])
         box = Box.of(
             flat, _by_coordinate(bounds, start), scale, fit_scale=method is None or isinstance(method, AdaptiveSPSA)
         )
         self._build(AdaptiveSPSA() if method is None else method, box, Layout.of(start))
         buffer = np.zeros(self._machine.size)
-        buffer[WORD], buffer[self._machine.answer] = (
-            divmod(int(streams.run_words(seed, np.zeros(1))[0]), 2**32),
-            box.outside(flat),
-        )
+        buffer[self._places["word"]] = divmod(int(streams.run_words(seed, np.zeros(1))[0]), 2**32)
+        buffer[self._places["answer"]] = box.outside(flat)
         self._progress = _Progress()
         self._buffer = self._step_began = self._last_measured_step = self._machine.begin(buffer)
 
@@ -84,7 +85,12 @@ class Optimizer:
             )
         check_parts(method)
         self.method, self._machine = method, Machine(method, box, layout.unravel(np.zeros(layout.size)))
+        self._places = self._machine.places
         self._size, self._is_vector = layout.size, layout == Layout.of(np.zeros(layout.size))
+
+    def _read(self, buffer: np.ndarray, name: str) -> int:
+        """A count or a flag of a buffer."""
+        return int(buffer[self._places[name].start])
 
     def _shaped(self, flat: np.ndarray) -> PyTree:
         return flat.copy() if self._is_vector else self._machine.layout.unravel(flat.copy())
@@ -92,7 +98,7 @@ class Optimizer:
     @property
     def x(self) -> PyTree:
         """The method's current answer. It is always finite and within the bounds."""
-        return self._shaped(self._buffer[self._machine.answer])
+        return self._shaped(self._buffer[self._places["answer"]])
 
     @property
     def state(self) -> State:
@@ -111,7 +117,7 @@ class Optimizer:
     @property
     def steps(self) -> int:
         """How many steps are complete."""
-        return max(int(self._buffer[N]) - 1, 0)
+        return max(self._read(self._buffer, "n") - 1, 0)
 
     @property
     def diverged(self) -> bool:
@@ -120,14 +126,15 @@ class Optimizer:
     @property
     def common_seed(self) -> int:
         """A seed for the point last asked for. Points whose values the method compares get the same."""
-        high, low = map(int, self._buffer[WORD])
+        high, low = map(int, self._buffer[self._places["word"]])
         word = np.array([high << 32 | low], np.uint64)
-        return int(streams.splitmix(~word, self.method.comparison(int(self._buffer[N])))[0]) >> 33
+        comparison = int(self.method.comparison(self._read(self._buffer, "n")))
+        return int(streams.splitmix(~word, comparison)[0]) >> 33
 
     @property
     def pending(self) -> PyTree | None:
         """The point that awaits its value, if there is one."""
-        first = self._machine.points.start + self._progress.answered * self._size
+        first = self._places["points"].start + self._progress.answered * self._size
         return self._shaped(self._buffer[first : first + self._size]) if self._progress.is_asked else None
 
     def ask(self) -> PyTree:
@@ -138,7 +145,7 @@ class Optimizer:
                 "ask() was called twice. tell() the value at optimizer.pending, or NaN if there is none."
             )
         while not (progress.diverged or self._wants_values()):
-            if (idle := idle + 1) > _MOST_IDLE_STEPS * len(self._machine.turns):
+            if (idle := idle + 1) > _MOST_IDLE_STEPS * len(self._machine.rounds):
                 raise Finished(f"The method made {_MOST_IDLE_STEPS:,} moves without asking for a measurement.")
             self._finish_turn()
         if progress.diverged:
@@ -151,10 +158,10 @@ class Optimizer:
         progress, machine = self._progress, self._machine
         if not progress.is_asked:
             raise RuntimeError("tell() needs a point to belong to. Call ask() first.")
-        self._buffer[machine.values.start + progress.answered] = value = as_value(y)
+        self._buffer[self._places["values"].start + progress.answered] = value = as_value(y)
         if progress.answered + 1 < machine.counts[progress.turn]:
             progress.answered += 1
-        elif self.method.takes_failures or np.isfinite(self._buffer[machine.values]).all():
+        elif self.method.takes_failures or np.isfinite(self._buffer[self._places["values"]]).all():
             self._finish_turn()
         else:
             self._skip_step()
@@ -163,12 +170,12 @@ class Optimizer:
         progress.failures += not math.isfinite(value)
 
     def _wants_values(self) -> bool:
-        return self._machine.counts[self._progress.turn] > 0 and self._buffer[IS_DUE] > 0
+        return self._machine.counts[self._progress.turn] > 0 and self._read(self._buffer, "is_due") > 0
 
     def _finish_turn(self) -> None:
         progress, machine = self._progress, self._machine
         buffer = machine.tell[progress.turn](self._buffer)
-        if not buffer[IS_FINITE]:
+        if not self._read(buffer, "is_finite"):
             progress.diverged = True
             return
         if self._wants_values():
@@ -176,32 +183,48 @@ class Optimizer:
         self._buffer, progress.turn, progress.answered = buffer, machine.following(progress.turn), 0
         if progress.turn == machine.first_of_step:
             self._step_began = buffer
-            if not self._last_measured_step[N]:  # Never go back into the opening.
+            if not self._read(self._last_measured_step, "n"):  # Never go back into the opening.
                 self._last_measured_step = buffer
 
     def _skip_step(self) -> None:
         """Go on to the next step from where this one began. If that keeps failing, the moves since the last
         good measurement were bad ones."""
-        progress, n = self._progress, self._buffer[N]
+        progress, n = self._progress, self._read(self._buffer, "n")
         progress.failed_steps_in_a_row += 1
         if progress.failed_steps_in_a_row >= _FAILURES_BEFORE_RETREAT:
             self._step_began = self._last_measured_step
         buffer = self._step_began.copy()
-        buffer[N] = n + (n > 0)
+        buffer[self._places["n"]] = n + (n > 0)
         self._buffer = self._machine.ask_again(buffer)
         progress.turn, progress.answered = self._machine.first_of_step if n else 0, 0
 
     def _record(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        header = {"kind": _KIND, "format_version": FORMAT_VERSION, "method": describe(self.method)}
-        header |= {"progress": dataclasses.asdict(self._progress), "layout": spell_layout(self._machine.layout)}
-        return header, vars(self._machine.box) | {
-            "buffers": np.stack([self._buffer, self._step_began, self._last_measured_step])
+        header = {
+            "kind": _KIND,
+            "format_version": FORMAT_VERSION,
+            "method": describe(self.method, open_optax=False),
+            "method_in_full": describe(self.method),
+            "optax_version": importlib.metadata.version("optax"),
+            "progress": dataclasses.asdict(self._progress),
+            "layout": spell_layout(self._machine.layout),
         }
+        arrays = dict(vars(self._machine.box))
+        for moment, buffer in zip(_MOMENTS, (self._buffer, self._step_began, self._last_measured_step), strict=True):
+            arrays |= storage.within(moment, self._machine.unpack(buffer))
+        return header, arrays
 
     def _resume(self, header: dict[str, Any], arrays: dict[str, np.ndarray], method: Any, layout: Layout) -> None:
         self._build(method, Box(arrays["low"], arrays["high"], arrays["scale"]), layout)
         self._progress = _Progress(**header["progress"])
-        self._buffer, self._step_began, self._last_measured_step = arrays["buffers"].copy()
+        try:
+            if header["format_version"] == 1:
+                arrays = migration.from_format_1(arrays, self._machine)
+            buffers = [self._machine.pack(storage.under(moment, arrays)) for moment in _MOMENTS]
+        except ValueError as error:
+            raise storage.CheckpointError(
+                "The saved state is of another method or shape than the one given."
+            ) from error
+        self._buffer, self._step_began, self._last_measured_step = buffers
 
     def __getstate__(self) -> tuple[Any, ...]:
         return *self._record(), self.method, self._machine.layout.unravel(np.zeros(self._size))
@@ -222,12 +245,13 @@ class Optimizer:
         default; and give x0 as `like` if it had node types of your own."""
         header, arrays = storage.read(Path(path).expanduser(), _KIND, FORMAT_VERSION)
         method = AdaptiveSPSA() if method is None else method
-        if describe(method) != header["method"]:
-            raise storage.CheckpointError(f"{path} was saved with method={header['method']}, not {describe(method)}.")
+        # The text of an Optax optimizer's settings can be compared only under the version that wrote it.
+        in_full = header.get("optax_version") == importlib.metadata.version("optax")
+        saved, given = header["method_in_full" if in_full else "method"], describe(method, open_optax=in_full)
+        if saved != given:
+            raise storage.CheckpointError(f"{path} was saved with method={saved}, not {given}.")
         optimizer = cls.__new__(cls)
         optimizer._resume(header, arrays, method, read_layout(header["layout"], like))
-        if len(optimizer._buffer) != optimizer._machine.size:
-            raise storage.CheckpointError(f"{path} holds the state of another method or shape than the one given.")
         return optimizer
 
 

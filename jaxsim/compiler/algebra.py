@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import shape_of, size_of
+from jaxsim.tracing.graph import shape_of, size_of
 
 REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_sum": lax.add,
@@ -41,6 +41,13 @@ def fold(x: Array, axes: Sequence[int], combine: Callable[[Array, Array], Array]
     return x
 
 
+def is_finite(x: Array) -> Array:
+    """Whether all of x is. Summing zeros and NaNs is cheaper than gathering flags."""
+    if x.size > 1 and jnp.issubdtype(x.dtype, np.floating):
+        return jnp.isfinite(fold(x * 0, range(x.ndim), lax.add))
+    return fold(jnp.isfinite(x), range(x.ndim), lax.bitwise_and)
+
+
 def product_size(eqn: JaxprEqn) -> int:
     """The number of multiplications in a dot_general."""
     contracted = eqn.params["dimension_numbers"][0][0]
@@ -66,7 +73,8 @@ def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
         position += len(free)
         x = jnp.transpose(x.astype(out.dtype), shared + free)  # type: ignore[attr-defined]
         factors.append(lax.broadcast_in_dim(x, (*summed, *out.shape), places))  # type: ignore[attr-defined]
-    return fold(factors[0] * factors[1], range(len(summed)), lax.add)
+    # For flags, * is `and` and + is `or`.
+    return fold(factors[0] * factors[1], range(len(summed)), jnp.add)
 
 
 def is_small_solve(eqn: JaxprEqn) -> bool:

@@ -6,37 +6,59 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
+import numpy as np
 
-from jaxsim.compiler.graph import Graph, calls_python, digest, replay
 from jaxsim.compiler.options import guarded_options
+from jaxsim.host import refuse_forked_process
+from jaxsim.tracing.callbacks import calls_python
+from jaxsim.tracing.digests import digest
+from jaxsim.tracing.graph import Graph
+from jaxsim.tracing.traced import Traced
+from jaxsim.tracing.user_code import read_afresh
 
-SIZE = 64
-_programs: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+SIZE = 256
+
+
+class _Entry:
+    """A program, which the first thread to need it builds."""
+
+    def __init__(self) -> None:
+        self.lock, self.program = threading.Lock(), None
+
+
+_programs: collections.OrderedDict[Hashable, _Entry] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
 def name_of(graph: Graph, *, consts: bool = False) -> Hashable:
     """A program that calls back into Python does more than its text says, so it is never shared."""
-    return object() if calls_python(graph) else digest(graph, consts=consts)
+    return object() if calls_python(graph) else (digest(graph, consts=consts), jax.config.jax_threefry_partitionable)
 
 
 def cached(name: Hashable, build: Callable[[], Any]) -> Any:
     """The program of this name, built if it is not among the most recently used."""
     with _lock:
-        _programs[name] = program = _programs.pop(name, None) or build()
+        _programs[name] = entry = _programs.pop(name, None) or _Entry()
         while len(_programs) > SIZE:
             _programs.popitem(last=False)
-    return program
+    with entry.lock:
+        if entry.program is None:
+            entry.program = build()
+    return entry.program
 
 
 def compiled(fn: Callable[..., Any], *like: Any) -> Callable[..., Any]:
     """`fn` for arguments like these. It is traced now, and compiled unless the same program has been before."""
-    closed, results = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*like)
-    graph, structure = Graph.of(closed), jax.tree.structure(results)
+    refuse_forked_process()
+    traced = read_afresh(lambda: Traced.of(fn, *like), np.float64)
+
+    def on_leaves(consts: list[Any], leaves: list[Any]) -> list[Any]:
+        return jax.tree.leaves(traced.with_constants(consts)(leaves))
 
     def build() -> Any:
-        whole = jax.jit(lambda *inputs: replay(graph, inputs), compiler_options=guarded_options())
-        return whole.lower(*graph.consts, *jax.tree.leaves(like)).compile()
+        whole = jax.jit(on_leaves, compiler_options=guarded_options())
+        return whole.lower(traced.graph.consts, jax.tree.leaves(like)).compile()
 
-    program, consts = cached(("guarded", name_of(graph)), build), jax.device_put(graph.consts)
-    return lambda *args: jax.tree.unflatten(structure, program(*consts, *jax.tree.leaves(args)))
+    program = cached(("guarded", name_of(traced.graph)), build)
+    consts, structure = jax.device_put(traced.graph.consts), jax.tree.structure(traced.shapes)
+    return lambda *args: jax.tree.unflatten(structure, program(consts, jax.tree.leaves(args)))

@@ -6,7 +6,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxsim.compiler.algebra import is_small_product, product_size
 from jaxsim.compiler.fusion import is_cheap
-from jaxsim.compiler.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
+from jaxsim.tracing.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
 
 _COSTLY = 25
 _WHILE_TRIPS = 100

@@ -14,7 +14,7 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import VIEWS, Graph, bind, is_elementwise, live_equations, read, shape_of, size_of, variables
+from jaxsim.tracing.graph import VIEWS, Graph, bind, is_elementwise, live_equations, read, shape_of, size_of, variables
 
 _CHEAP = frozenset(
     """abs add add_any and bitcast_convert_type convert_element_type eq ge gt integer_pow is_finite le lt max min

@@ -15,8 +15,11 @@ from jax.extend.core import JaxprEqn
 
 from jaxsim.compiler.algebra import REDUCTIONS, multiply_and_fold, product_size
 from jaxsim.compiler.fusion import fence, stage
-from jaxsim.compiler.graph import Graph, bind, instead, is_choice, is_elementwise, is_optional, shape_of, size_of
 from jaxsim.parts import fastmath
+from jaxsim.tracing.graph import Graph, bind, instead, is_choice, is_elementwise, is_optional, shape_of, size_of
+
+_NEED_EQUAL_SHAPES = ("select_n", "clamp", "add_any")
+"""Other elementwise operations take a scalar beside an array."""
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +70,7 @@ class Batcher:
         shape = (*shape_of(eqn.outvars[0]), self.width)
         if isinstance(value, Lanes):
             return lax.broadcast_in_dim(value.array, shape, [*range(value.array.ndim - 1), len(shape) - 1])
-        if jnp.ndim(value) == 0 and eqn.primitive.name not in ("select_n", "clamp"):
+        if jnp.ndim(value) == 0 and eqn.primitive.name not in _NEED_EQUAL_SHAPES:
             return value
         return lax.broadcast_in_dim(value, shape, range(jnp.ndim(value)))
 

@@ -12,8 +12,9 @@ from typing import Any
 import jax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.graph import Graph, all_equations, shape_of
-from jaxsim.compiler.options import cores, jaxlib_before
+from jaxsim.compiler.options import jaxlib_before
+from jaxsim.host import cores
+from jaxsim.tracing.graph import Graph, all_equations, shape_of
 
 _FACTORISATIONS = frozenset(
     """cholesky eig eigh geqp3 geqrf hessenberg householder_product lu ormqr qr schur svd triangular_solve tridiagonal

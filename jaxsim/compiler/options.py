@@ -1,7 +1,6 @@
 """Compiler options: speed, and a guard against wrong numbers."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +11,13 @@ import numpy as np
 # jaxlib up to 0.10.2 silently returns wrong sums from YNNPACK fusions, for instance for vmap(sum(A @ x)) over
 # more than 16,384 rows.
 _GUARD = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# XLA_FLAGS could otherwise let XLA reorder arithmetic, and assume that no number is NaN or infinite.
+_STRICT_ARITHMETIC = {"xla_cpu_enable_fast_math": False, "xla_cpu_enable_fast_min_max": False}
 _SPEED = {"xla_cpu_prefer_vector_width": 512}
 # At higher levels LLVM compiles for longer, and unrolls more of the short loops that it could have vectorised.
 _LESS_UNROLLING = {"xla_backend_optimization_level": 1}
 # Tiles already fill the cores.
 _OWN_THREADS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def jaxlib_before(*version: int) -> bool:
@@ -41,9 +38,14 @@ def _known(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if _is_known(name, value)}
 
 
+def safe_options() -> dict[str, Any]:
+    """Those that only keep numbers right."""
+    return _known(_STRICT_ARITHMETIC | (_GUARD if jaxlib_before(0, 11, 2) else {}))
+
+
 def guarded_options() -> dict[str, Any]:
     """For any program, on any device."""
-    return _known(_SPEED | (_GUARD if jaxlib_before(0, 11, 2) else {}))
+    return safe_options() | _known(_SPEED)
 
 
 def cpu_options(*, one_kernel: bool, own_threads: bool) -> dict[str, Any]:

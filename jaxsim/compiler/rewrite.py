@@ -9,18 +9,30 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.algebra import REDUCTIONS, fold, is_small_product, is_small_solve, multiply_and_fold, small_solve
-from jaxsim.compiler.graph import Graph, bind, instead, is_choice, is_literal, shape_of, size_of
+from jaxsim.compiler.algebra import (
+    REDUCTIONS,
+    fold,
+    is_finite,
+    is_small_product,
+    is_small_solve,
+    multiply_and_fold,
+    small_solve,
+)
 from jaxsim.parts import fastmath
 from jaxsim.parts.streams import Stream
+from jaxsim.tracing import marks
+from jaxsim.tracing.graph import Graph, all_equations, bind, instead, is_choice, is_literal, mark_of, shape_of, size_of
+from jaxsim.tracing.traced import Traced
 
 _ARITHMETIC = {"add": np.add, "sub": np.subtract}
+_TRIG = ("sin", "cos")
+_FLOATS = ("float32", "float64")
 
 
 def _simple_power(x: Array, y: float) -> list[Array] | None:
     if y.is_integer() and abs(y) <= 8:
         return [lax.integer_pow(x, int(y))]
-    return {0.5: [lax.sqrt(x)], -0.5: [lax.rsqrt(x)]}.get(y)
+    return {0.5: [lax.sqrt(x)], -0.5: [1 / lax.sqrt(x)]}.get(y)
 
 
 def _spoilers(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
@@ -33,18 +45,41 @@ def _spoilers(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
     return args if name in ("add", "sub", "mul", "neg", "broadcast_in_dim", "reshape", "squeeze", "concatenate") else []
 
 
-class Rewriter:
-    """A rule for `evaluate`. Keys become `Stream`s, and on CPU slow operations are replaced.
+def angle_types(graph: Graph) -> list[str]:
+    """The dtypes in which a program takes a sine or a cosine."""
+    kinds = {str(eqn.outvars[0].aval.dtype) for eqn in all_equations(graph.jaxpr) if eqn.primitive.name in _TRIG}  # type: ignore[attr-defined]
+    return sorted(kinds & set(_FLOATS))
 
-    With `inline_trig`, sin and cos are right only where `in_range` says so.
+
+def rewritten(fn: Traced, args: Sequence[Any], *, cpu: bool, inline_trig: bool) -> tuple[Any, dict[str, Array]]:
+    """`fn(*args)` by faster operations, and by dtype a bound on the squared arguments of inline sines and cosines.
+
+    Those are right only up to `fastmath.TRIG_LIMIT`, so the caller must look at the bounds.
     """
+    rewriter = _Rewriter(cpu=cpu, inline_trig=inline_trig)
+    results = fn(*args, rule=rewriter)
+    bounds: dict[str, list[Array]] = {kind: [] for kind in _FLOATS}
+    for (kind, shape), total in rewriter.squares.items():
+        bounds[kind].append(fold(total, range(len(shape)), lax.max))
+    angles = {kind: functools.reduce(lax.max, each or [jnp.zeros((), kind)]) for kind, each in bounds.items()}
+    return results, angles
+
+
+class _Rewriter:
+    """A rule for one pass of `evaluate`. Keys become `Stream`s, and on CPU slow operations are replaced."""
 
     def __init__(self, *, cpu: bool, inline_trig: bool) -> None:
         self.cpu, self.inline_trig = cpu, cpu and inline_trig
-        self._squares: dict[Any, Array] = {}
+        self.squares: dict[tuple[str, tuple[int, ...]], Array] = {}
+        """By dtype and shape, the sum of the squared arguments of inline sines and cosines."""
         self._sources: dict[int, tuple[Any, list[Any]]] = {}
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
+        if mark_of(eqn) == marks.STEP_KEY:
+            word, n = args
+            return [Stream(word, jnp.asarray(n).astype(np.uint64))]
+        if mark_of(eqn) == marks.ALL_FINITE:
+            return [self._all_finite(args)]
         outs = self._branches(eqn, args) if is_choice(eqn) else self._random(eqn, args)
         if outs is None:
             args = [arg.key() if isinstance(arg, Stream) else arg for arg in args]
@@ -56,11 +91,7 @@ class Rewriter:
             self._sources.setdefault(id(outs[0]), (outs[0], spoilers))
         return outs
 
-    def in_range(self) -> Any:
-        """Whether every inline sin and cos so far was right."""
-        return self._all([total <= fastmath.TRIG_LIMIT[total.dtype.itemsize] ** 2 for total in self._squares.values()])
-
-    def all_finite(self, values: Sequence[Array]) -> Any:
+    def _all_finite(self, values: Sequence[Array]) -> Any:
         """Whether the values are finite. One is skipped if it would spoil another, so it need not be stored."""
         distinct = {id(value): value for value in values if jnp.size(value)}
         upstream: set[int] = set()
@@ -70,21 +101,13 @@ class Rewriter:
                 if id(source) not in upstream:
                     upstream.add(id(source))
                     pending.append(id(source))
-        checked = [value for name, value in distinct.items() if name not in upstream]
-        return self._all([jnp.isfinite(self._residue(value)) for value in checked])
-
-    def _residue(self, value: Array) -> Array:
-        """Finite if all of `value` is. Summing zeros and NaNs is cheaper than gathering flags."""
-        is_long = self.cpu and jnp.size(value) > 1 and jnp.issubdtype(value.dtype, np.floating)
-        return fold(value * 0, range(value.ndim), lax.add) if is_long else value
-
-    def _all(self, flags: list[Array]) -> Any:
-        whole = [fold(flag, range(flag.ndim), lax.bitwise_and) if self.cpu else flag.all() for flag in flags]
-        return functools.reduce(jnp.logical_and, whole, jnp.asarray(True))
+        checked = [jnp.asarray(value) for name, value in distinct.items() if name not in upstream]
+        flags = [is_finite(value) if self.cpu else jnp.isfinite(value).all() for value in checked]
+        return functools.reduce(jnp.logical_and, flags, jnp.asarray(True))
 
     def _branches(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         def take(branch: Any) -> list[Any]:
-            outs = Graph.of(branch)(*args[1:], rule=Rewriter(cpu=self.cpu, inline_trig=False))
+            outs = Graph.of(branch)(*args[1:], rule=_Rewriter(cpu=self.cpu, inline_trig=False))
             return [out.key() if isinstance(out, Stream) else out for out in outs]
 
         return lax.switch(args[0], [functools.partial(take, branch) for branch in eqn.params["branches"]])
@@ -134,10 +157,10 @@ class Rewriter:
             return [np.asarray(_ARITHMETIC[name](*(np.asarray(arg, dtype) for arg in args)))]
         if name == "pow" and is_literal(args[1]) and shape_of(eqn.invars[0]) == shape_of(eqn.outvars[0]):
             return _simple_power(jnp.asarray(args[0], dtype), float(args[1]))
-        if name in ("sin", "cos") and self.inline_trig:
+        if name in _TRIG and self.inline_trig:
             x = jnp.asarray(args[0], dtype)
-            kind = (x.shape, x.dtype)
-            self._squares[kind] = self._squares[kind] + x * x if kind in self._squares else x * x
+            kind = (x.dtype.name, x.shape)
+            self.squares[kind] = self.squares[kind] + x * x if kind in self.squares else x * x
             return [getattr(fastmath, name)(x)]
         if name == "convert_element_type" and dtype == np.float32 and eqn.params["new_dtype"] == np.float64:
             return bind(eqn, [lax.optimization_barrier(args[0])])  # The widest type in a kernel sets its vector length.

@@ -10,10 +10,10 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler import graph as graphs
 from jaxsim.compiler.algebra import REDUCTIONS, is_small_product, is_small_solve
-from jaxsim.compiler.graph import Graph
 from jaxsim.parts import streams
+from jaxsim.tracing import graph as graphs
+from jaxsim.tracing.graph import Graph
 
 _PLAIN = {*graphs.CALLS, *graphs.VIEWS, *REDUCTIONS} | set(
     """argmax argmin bitcast_convert_type concatenate cond dynamic_slice dynamic_update_slice empty empty2 gather pad
@@ -37,7 +37,7 @@ def _is_plain(eqn: JaxprEqn, to_be_rewritten: bool) -> bool:
 def fits_one_kernel(graph: Graph, *, to_be_rewritten: bool = False) -> bool:
     """Whether the graph surely compiles to plain loops, with no call into a library or the runtime.
 
-    With `to_be_rewritten`, whether it is likely to once `Rewriter` has written out its small products and solves.
+    With `to_be_rewritten`, whether it is likely to once `rewritten` has written out its small products and solves.
     """
     return all(_is_plain(eqn, to_be_rewritten) for eqn in graphs.all_equations(graph.jaxpr))
 

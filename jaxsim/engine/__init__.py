@@ -1,1 +1,1 @@
-"""The simulation loop, with its sweeps, records, devices and checkpoints. It names no method."""
+"""From a call of `simulate` to a result: sweeps, budgets, threads and checkpoints. It names no method."""

@@ -1,161 +1,194 @@
-"""This process's share of the lanes, and the threads that move them forward."""
+"""Some runs of one group on one back end: this process's tiles, and what they have gathered."""
 
 import dataclasses
 import threading
-from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxsim.backends.base import Backend, Inputs, Schedule, Workload, size_in_bytes
+from jaxsim.backends.reference import Beginning
 from jaxsim.engine import hosts
-from jaxsim.engine.model import NEVER
-from jaxsim.engine.program import OUT_OF_RANGE, Inputs, Program
+from jaxsim.engine.plan import Plan
 from jaxsim.parts import streams
-
-Arrays = list[np.ndarray]
+from jaxsim.parts.names import Arrays
+from jaxsim.run.program import without_start
 
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
-    """Every lane after `done` steps, with the lane axis first. It does not depend on tiles or devices."""
+    """Every lane after `done` ticks, with the lane axis first. It does not depend on tiles, devices or back ends."""
 
     done: int
     carry: Arrays
-    traces: dict[str, np.ndarray]
-    """(lane, sample, …), for the trace's steps up to `done`."""
+    traces: Arrays
+    """By record, (lane, sample, …)."""
+    ticks: Arrays
+    """By record, the tick of each of those samples."""
 
 
 class Batch:
-    def __init__(self, program: Program) -> None:
-        self.program, self.model, self.tiling = program, program.model, program.tiling
-        self.request = request = self.model.request
+    def __init__(self, plan: Plan, runs: range, kind: type[Backend], devices: Sequence[Any]) -> None:
+        self.plan, self.runs, self.devices = plan, runs, devices
+        program = plan.program
+        workload = Workload(
+            points=plan.group.size,
+            runs=len(runs),
+            shared_numbers=sum(number.size for number in plan.numbers.values()),
+            swept_bytes=size_in_bytes([plan.numbers[path] for path in plan.group.columns]),
+            devices=devices,
+            processes=jax.process_count(),
+        )
+        self.backend, self._beginning = kind(program, workload), Beginning(program)
+        self.tiling = self.backend.tiling
         self.tiles = hosts.share(self.tiling.tiles)
         self.rows = np.cumsum([0, *map(len, self.tiles)])
-        self.done = -1  # Not even step 0 has been sampled.
+        """Where each tile's lanes begin among this process's."""
+        self.done = 0
+        self.is_sampled = False
+        """Whether the samples up to `done` are taken. They are not before the first call."""
         self.carries: list[Arrays] = []
-        self.lane_steps = [0] * len(self.tiles)
+        self.lane_ticks = [0] * len(self.tiles)
         """By tile, for the progress bar. It runs ahead of `done`."""
-        self.stops = {name: trace.stops(request.steps) for name, trace in self.model.traces.items()}
-        self.all_stops = np.unique(np.concatenate([[], *self.stops.values()])).astype(np.int64)
-        self.sampled = np.array([np.isin(self.all_stops, stops) for stops in self.stops.values()]).T
-        self.traces = {}
-        for name, graph in self.model.samples.items():
-            like: Any = graph.jaxpr.outvars[0].aval
-            self.traces[name] = np.full((self.rows[-1], len(self.stops[name]), *like.shape), np.nan, like.dtype)
-        varying = request.varying_leaves(np.zeros(1, int))
-        self.consts = self._put([graph.consts for graph in program.graphs])
-        self.leaves = self._put({i: leaf for i, leaf in enumerate(self.model.leaves) if i not in varying})
+        self.ticks = {name: _distinct(stops) for name, stops in plan.stops.items()}
+        self._all_ticks = np.unique(np.concatenate([np.zeros(0, np.int64), *self.ticks.values()]))
+        self.traces = {
+            name: np.empty((self.rows[-1], len(self.ticks[name]), *sample.shapes.shape), sample.shapes.dtype)
+            for name, sample in program.samples.items()
+        }
+        varying = plan.group.columns.keys() | plan.per_run.keys()
+        unvarying = {path: number for path, number in plan.numbers.items() if path not in varying}
+        self._on_device = {device: jax.device_put((program.constants, unvarying), device) for device in devices}
+        # A record that outlives a divergence can still be sampled after every run has diverged.
+        self._may_end_early = not any(plan.setup.record[name].outlives_divergence for name in program.samples)
 
-    def _put(self, tree: Any, *, lanes: bool = False) -> Any:
-        def place(leaf: Any) -> Any:
-            return NamedSharding(self.tiling.mesh, self.tiling.spec(leaf.ndim) if lanes else PartitionSpec())
+    @property
+    def is_finished(self) -> bool:
+        return self.is_sampled and self.done == self.plan.length
 
-        if self.tiling.mesh.size == 1:
-            # A CPU program takes NumPy arrays for far less than a device_put costs for each tile.
-            return tree if lanes and self.tiling.target.cpu else jax.device_put(tree, self.tiling.mesh.devices[0])
-        return jax.device_put(tree, jax.tree.map(place, tree))
+    def compile(self) -> None:
+        """Raise if the back end cannot run this batch."""
+        carry = jax.tree.map(lambda like: np.zeros((self.tiling.width, *like.shape), like.dtype), self._like)
+        inputs = _for_steps(self.inputs(self.tiling.tiles[0], self.devices[0]))
+        self.backend.compile(self.devices[0], inputs, carry, self.schedule(0, [], {}))
 
-    def inputs(self, tile: range) -> Inputs:
-        lanes = self.tiling.padded(tile)
-        varying = self.request.varying_leaves(lanes)
-        shared = {i: v[0] for i, v in varying.items() if self.tiling.one_point and i not in self.request.per_run}
-        own = {i: self.tiling.pack(v) for i, v in varying.items() if i not in shared}
-        words = self.tiling.pack(streams.run_words(self.request.seed, lanes % self.request.runs))
-        shared = self._put(shared) if shared else {}
-        return Inputs((self.consts, self.leaves | shared), self._put((own, words), lanes=True))
+    @property
+    def _like(self) -> Arrays:
+        return self.plan.program.init.shapes
+
+    def _device(self, index: int) -> Any:
+        return self.devices[index % len(self.devices)]
+
+    def _padded(self, tile: range) -> np.ndarray:
+        return np.minimum(tile.start + np.arange(self.tiling.width), tile.stop - 1)
+
+    def inputs(self, tile: range, device: Any) -> Inputs:
+        points, places = np.divmod(self._padded(tile), len(self.runs))
+        runs, (constants, shared) = self.runs.start + places, self._on_device[device]
+        if self.tiling.one_point:
+            first = self.plan.varying(points[:1], runs[:1])
+            shared = shared | {path: first[path][0, ...] for path in self.plan.group.columns}
+            own = self.plan.varying(points, runs, only_starts=True)
+        else:
+            own = self.plan.varying(points, runs)
+        return Inputs(constants, shared, own, streams.run_words(self.plan.request.seed, runs))
+
+    def first_carry(self, tile: range, device: Any) -> Arrays:
+        inputs = self.inputs(tile, device)
+        return self._beginning(device, inputs.shared, inputs.own, inputs.words)
+
+    def begin_tile(self, index: int) -> Arrays:
+        return self.first_carry(self.tiles[index], self._device(index))
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.done = snapshot.done
-        self.carries = [[self.tiling.pack(a[self.tiling.padded(tile)]) for a in snapshot.carry] for tile in self.tiles]
-        self.lane_steps = [max(self.done, 0) * len(tile) for tile in self.tiles]
+        self.done, self.is_sampled = snapshot.done, snapshot.done > 0
+        self.carries = [{name: a[self._padded(tile)] for name, a in snapshot.carry.items()} for tile in self.tiles]
+        self.lane_ticks = [self.done * len(tile) for tile in self.tiles]
         for name, saved in snapshot.traces.items():
             self.traces[name][:, : saved.shape[1]] = saved[hosts.lanes_of(self.tiles)]
 
     def snapshot(self) -> Snapshot:
-        carry = [np.empty((self.rows[-1], *like.shape), like.dtype) for like in self.model.arrays]
+        carry = {name: np.empty((self.rows[-1], *like.shape), like.dtype) for name, like in self._like.items()}
         for first, tile, pieces in zip(self.rows, self.tiles, self.carries, strict=False):
-            for whole, piece in zip(carry, pieces, strict=True):
-                whole[first : first + len(tile)] = self.tiling.unpack(piece, tile)
-        traces = {name: a[:, : self.stops[name].searchsorted(self.done, "right")] for name, a in self.traces.items()}
-        return Snapshot(self.done, *hosts.gather((carry, traces), self.tiling.tiles))
+            for name, whole in carry.items():
+                whole[first : first + len(tile)] = pieces[name][: len(tile)]
+        ticks = {name: each[: self._samples_taken(each)] for name, each in self.ticks.items()}
+        traces = {name: samples[:, : len(ticks[name])] for name, samples in self.traces.items()}
+        carry, traces = hosts.gather((carry, traces), self.tiling.tiles)
+        return Snapshot(self.done, carry, traces, ticks)
 
-    def begin(self) -> None:
-        def begin_tile(tile: range) -> Arrays:
-            with jax.enable_x64(True):
-                return jax.device_get(self.program.begin(self.inputs(tile)))
+    def _samples_taken(self, ticks: np.ndarray) -> int:
+        return int(ticks.searchsorted(self.done, "right")) if self.is_sampled else 0
 
-        with ThreadPoolExecutor(self.tiling.threads, "jaxsim") as pool:
-            self.carries = list(pool.map(begin_tile, self.tiles))
+    def advance_tile(self, index: int, end: int, stop: threading.Event) -> Arrays:
+        """A tile's carry at tick `end`. It means nothing if `stop` was set meanwhile."""
+        tile, device, carry = self.tiles[index], self._device(index), self.carries[index]
+        inputs, rows = _for_steps(self.inputs(tile, device)), slice(*self.rows[index : index + 2])
+        taken = {name: self._samples_taken(ticks) for name, ticks in self.ticks.items()}
+        for schedule in self._schedules(end):
+            if stop.is_set():
+                return carry
+            if self._may_end_early and carry["diverged"].all():
+                break
+            carry, samples = self.backend.advance(device, inputs, carry, schedule)
+            for name, wanted in schedule.wanted.items():
+                legs, first = np.flatnonzero(wanted), taken[name]
+                self.traces[name][rows, first : first + len(legs)] = _at_legs(samples[name][: len(tile)], legs)
+                taken[name] += len(legs)
+            self.lane_ticks[index] = int(schedule.lasts[schedule.legs - 1]) * len(tile)
+        for name, first in taken.items():  # Those left out after every run had diverged.
+            self.traces[name][rows, first : self.ticks[name].searchsorted(end, "right")] = np.inf
+        self.lane_ticks[index] = end * len(tile)
+        return carry
 
-    def advance(self, end: int, stop: threading.Event, tick: Callable[[], None]) -> bool:
-        """Bring every lane to step `end`, calling `tick` meanwhile. If `stop` is set, return False and keep nothing."""
-        pool = ThreadPoolExecutor(self.tiling.threads, "jaxsim")
-        try:
-            futures = [pool.submit(self._advance_tile, index, end, stop) for index in range(len(self.tiles))]
-            for future in futures:
-                while not stop.is_set() and not wait([future], 0.1, FIRST_EXCEPTION).done:
-                    tick()
-                if stop.is_set():
-                    break
-                future.result()
-                tick()
-        except BaseException:
-            stop.set()
-            raise
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        if hosts.any_of(stop.is_set()):
-            return False
-        self.carries, self.done = [future.result() for future in futures], end
-        return True
+    def _schedules(self, end: int) -> Iterator[Schedule]:
+        """The calls that lead from `done` to `end`. One ends with its stretch, or once its buffers are full."""
+        done, place, stretch = self.done, self._samples_taken(self._all_ticks), self.tiling.stretch
+        last_place = self._all_ticks.searchsorted(end, "right")
+        while done < end or place < last_place:
+            limit = min((done // stretch + 1) * stretch, end)
+            within = self._all_ticks[place : place + self.tiling.stops]
+            stops = within[: within.searchsorted(limit, "right")]
+            has_last_leg = len(stops) < self.tiling.stops and limit not in stops[-1:]
+            lasts = np.append(stops, limit) if has_last_leg else stops
+            wanted = {name: _is_among(stops, ticks) for name, ticks in self.ticks.items()}
+            yield self.schedule(done, lasts, wanted)
+            done, place = int(lasts[-1]), place + len(stops)
 
-    def _advance_tile(self, index: int, end: int, stop: threading.Event) -> Arrays:
-        tile, done, stretch = self.tiles[index], self.done, self.tiling.stretch
-        with jax.enable_x64(True):
-            inputs, carry = self.inputs(tile), self._put(self.carries[index], lanes=True)
-            while done < end and not stop.is_set() and (np.asarray(carry[0]) == NEVER).any():
-                schedule = self.schedule(done, min((max(done, 0) // stretch + 1) * stretch, end))
-                carry, buffers = self.stretch(inputs, carry, schedule)
-                self._keep(index, done, schedule, buffers)
-                done = schedule[schedule[0, 1], 0]
-                self.lane_steps[index] = done * len(tile)
-            self.lane_steps[index] = end * len(tile)
-            return jax.device_get(carry)
+    def schedule(self, done: int, lasts: Any, wanted: Arrays) -> Schedule:
+        """Legs from `done` to each of these ticks in turn. Samples that `wanted` leaves out are not taken."""
 
-    def schedule(self, done: int, end: int) -> np.ndarray:
-        """The stops of one call; see `Program.advance`. It ends early if the buffers fill."""
-        first, last = map(int, self.all_stops.searchsorted([done, end], "right"))
-        count = min(last - first, self.tiling.stops)
-        schedule = np.zeros((self.tiling.stops + 1, len(self.stops) + 2), np.int64)
-        if count:
-            schedule[1 : count + 1, 0] = self.all_stops[first : first + count]
-            schedule[1 : count + 1, 1:-1] = self.sampled[first : first + count]
-        if count < self.tiling.stops and (not count or schedule[count, 0] < end):
-            count += 1
-            schedule[count, 0] = end
-        schedule[0, :2] = max(done, 0), count
-        return schedule
+        def padded(values: Any, fill: int, dtype: Any) -> np.ndarray:
+            array = np.full(self.tiling.stops, fill, dtype)
+            array[: len(values)] = values
+            return array
 
-    def stretch(self, inputs: Inputs, carry: Any, schedule: np.ndarray) -> Any:
-        result = self.program.advance(inputs, carry, schedule)
-        redo = np.asarray(result[0][0]) == OUT_OF_RANGE
-        if not redo.any():
-            return result
-        stock = self.program.advance(inputs, carry, schedule, inline_trig=False)
-        return self._put(
-            jax.tree.map(lambda a, b: np.where(_along_lanes(redo, a.ndim), b, a), result, stock), lanes=True
-        )
+        firsts = np.append(done, lasts)[:-1] + 1
+        flags = {name: padded(wanted.get(name, []), False, bool) for name in self.ticks}
+        return Schedule(np.int64(len(lasts)), padded(firsts, 1, np.int64), padded(lasts, 0, np.int64), flags)
 
-    def _keep(self, index: int, done: int, schedule: np.ndarray, buffers: list[Any]) -> None:
-        for column, (name, buffer) in enumerate(zip(self.stops, buffers, strict=True), 1):
-            if (rows := np.flatnonzero(schedule[1:, column])).size:
-                first = self.stops[name].searchsorted(done, "right")
-                samples = self.tiling.unpack(np.asarray(buffer)[:, rows], self.tiles[index])
-                self.traces[name][self.rows[index] : self.rows[index + 1], first : first + rows.size] = samples
+    def trial(self, ticks: int) -> np.ndarray:
+        """The first lane's iterate after its first few ticks."""
+        tile, device = self.tiling.tiles[0], self.devices[0]
+        inputs, schedule = _for_steps(self.inputs(tile, device)), self.schedule(0, [ticks], {})
+        return self.backend.advance(device, inputs, self.first_carry(tile, device), schedule).carry["state.x"][0]
 
 
-def _along_lanes(flags: np.ndarray, ndim: int) -> np.ndarray:
-    return np.expand_dims(flags, tuple(range(1, ndim - 1)))
+def _for_steps(inputs: Inputs) -> Inputs:
+    return inputs._replace(shared=without_start(inputs.shared), own=without_start(inputs.own))
+
+
+def _distinct(ticks: np.ndarray) -> np.ndarray:
+    return ticks if np.all(ticks[1:] > ticks[:-1]) else np.unique(ticks)
+
+
+def _is_among(some: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+    """`np.isin` for sorted ticks, in time that does not grow with their number."""
+    return ticks[ticks.searchsorted(some).clip(max=len(ticks) - 1)] == some
+
+
+def _at_legs(samples: np.ndarray, legs: np.ndarray) -> np.ndarray:
+    are_first_legs = len(legs) and legs[-1] == len(legs) - 1  # Then a view will do.
+    return samples[:, : len(legs)] if are_first_legs else samples[:, legs]

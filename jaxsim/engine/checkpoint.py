@@ -1,118 +1,190 @@
 """Saving a simulation's state, and making sure that a saved state belongs to this simulation."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxsim import storage
-from jaxsim.compiler.graph import array_digest, digest
-from jaxsim.engine import hosts
+from jaxsim.engine import hosts, identity, migration
 from jaxsim.engine.batch import Batch, Snapshot
-from jaxsim.engine.results import provenance
-from jaxsim.engine.setup import leaf_paths
-from jaxsim.parts.base import describe, parts_of
+from jaxsim.engine.blocks import Block, Evidence, read_blocks, spell_blocks
+from jaxsim.engine.choice import Job
+from jaxsim.engine.plan import Plan
+from jaxsim.parts import streams
+from jaxsim.run.program import without_start
 from jaxsim.storage import CheckpointError
+from jaxsim.tracing.callbacks import callbacks_of
+from jaxsim.tracing.digests import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KIND = "jaxsim checkpoint"
-_PROBE_STEPS = 3
+_NAME_IN_FOLDER = "checkpoint.npz"
+_TRIAL_TICKS = 3
+_SPOT_CHECKS = 8
+"""How many saved iterates an objective with a callback is measured at."""
+_MOST_DIFFERENCES_SHOWN = 4
+
+
+@contextlib.contextmanager
+def open_checkpoint(place: str | os.PathLike[str] | None) -> Iterator["Checkpoint | None"]:
+    """The checkpoint in this file or folder, which no other job can have meanwhile."""
+    if place is None:
+        yield None
+        return
+    path = Path(place).expanduser()
+    if path.is_dir() or os.fspath(place).endswith(("/", os.sep)):
+        path = path / _NAME_IN_FOLDER
+    with contextlib.ExitStack() as stack:
+        hosts.on_first(lambda: stack.enter_context(storage.claimed(path)), CheckpointError)
+        yield Checkpoint(path)
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike[str], batch: Batch) -> None:
-        self.path, self.batch, self.model = Path(path).expanduser(), batch, batch.model
-        self.names = [
-            "carry/" + jax.tree_util.keystr(keys, simple=True, separator=".")
-            for keys, _ in jax.tree.leaves_with_path(self.model.carry)
-        ]
-        self.header: dict[str, Any] = provenance() | {"kind": _KIND, "format_version": FORMAT_VERSION}
-        self.header |= {"settings": self._settings(), "programs": self._programs()}
-        self.probe = self._probe()
+    """The file holds one block for each batch. A later call with more runs adds blocks."""
 
-    def save(self) -> None:
-        snapshot = self.batch.snapshot()
-        arrays = dict(zip(self.names, snapshot.carry, strict=True)) | {"probe": self.probe}
-        for name, samples in snapshot.traces.items():
-            arrays |= {f"trace/{name}": samples, f"steps/{name}": self.batch.stops[name][: samples.shape[1]]}
-        failure = None
-        try:
-            if hosts.is_first():
-                storage.write(self.path, self.header | {"done": int(snapshot.done)}, arrays)
-        except CheckpointError as error:
-            failure = error
-        if hosts.any_of(failure is not None):
-            raise failure or CheckpointError(f"Process 0 could not write {self.path}.")
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._saved: dict[tuple[int, range], Block] = {}
+        """By the id of its plan and by its runs."""
+        self._was_traced_alike = False
+        self._evidence: dict[Batch, Evidence] = {}
 
-    def load(self) -> Snapshot | None:
+    def jobs(self, plans: list[Plan]) -> list[Job]:
+        """The runs that are saved, and then those that are still to begin."""
+        blocks, jobs = self._read(plans), []
+        for plan in plans:
+            points, runs = plan.request.points_of(plan.group), plan.request.runs
+            own = sorted((b for b in blocks if np.array_equal(b.points, points)), key=lambda block: block.runs.start)
+            if blocks and not own:
+                raise self._foreign(f"the sweep's points were others ({self._first_difference(blocks[0], plan)})")
+            saved = range(own[0].runs.start, own[-1].runs.stop) if own else range(runs.start, runs.start)
+            if saved.start < runs.start or saved.stop > runs.stop:
+                raise self._foreign(f"runs was {_spell_runs(saved)} and is {_spell_runs(runs)}, which leaves some out")
+            self._saved |= {(id(plan), block.runs): block for block in own}
+            new = [range(runs.start, saved.start), range(saved.stop, runs.stop)]
+            jobs += [Job(plan, part) for part in [*(block.runs for block in own), *new] if part]
+            for block in own:
+                self._require_same_settings(block, plan)
+        if len(self._saved) < len(blocks):
+            raise self._foreign("the sweep had more points")
+        return jobs
+
+    def restore(self, batches: list[Batch]) -> list[Batch]:
+        """Put the saved batches where they stood, and return the others."""
+        for batch in batches:
+            self._evidence[batch] = _gather_evidence(batch)
+            if block := self._saved.get((id(batch.plan), batch.runs)):
+                self._require_same_code(block, batch)
+                batch.restore(self._as_wanted(block.snapshot, batch))
+        fresh = [batch for batch in batches if (id(batch.plan), batch.runs) not in self._saved]
+        self._saved.clear()
+        return fresh
+
+    def save(self, batches: list[Batch]) -> None:
+        blocks = []
+        for batch in batches:
+            plan, snapshot = batch.plan, batch.snapshot()
+            evidence = self._evidence[batch]._replace(spot_values=_spot_values(batch, snapshot))
+            blocks.append(Block(plan.request.points_of(plan.group), batch.runs, evidence, snapshot))
+        header, arrays = spell_blocks(blocks)
+        header |= {"kind": _KIND, "format_version": FORMAT_VERSION, **identity.versions()}
+        hosts.on_first(lambda: storage.write(self.path, header, arrays), CheckpointError)
+
+    def _read(self, plans: list[Plan]) -> list[Block]:
         found = hosts.everyones(self.path.exists())
         if not found.any():
-            return None
+            return []
         if not found.all():
             raise CheckpointError(f"Only some processes can see {self.path}. Put it on a shared file system.")
         header, arrays = storage.read(self.path, _KIND, FORMAT_VERSION)
-        if differences := self._differences(header, arrays):
-            raise CheckpointError(
-                f"{self.path} belongs to another simulation: {'; '.join(differences)}. "
-                "Use another path, or delete the file to start anew."
-            )
-        done, traces = header["done"], {}
-        if done > self.model.request.steps:
-            raise CheckpointError(f"{self.path} is at step {done:,}, past steps={self.model.request.steps:,}.")
-        for name, stops in self.batch.stops.items():
-            wanted, saved = stops[stops <= done], arrays[f"steps/{name}"]
+        self._was_traced_alike = all(
+            header.get(name) == identity.versions()[name] for name in identity.TRACING_VERSIONS
+        )
+        if header["format_version"] == 1:
+            return migration.from_format_1(header, arrays, plans)
+        return read_blocks(header, arrays)
+
+    def _foreign(self, difference: str) -> CheckpointError:
+        return CheckpointError(
+            f"{self.path} belongs to another simulation: {difference}. "
+            "Use another path, or delete the file to start anew."
+        )
+
+    def _first_difference(self, block: Block, plan: Plan) -> str:
+        then, now = block.evidence.settings, identity.settings_of(plan, block.runs)
+        changed = [name for name in then | now if then.get(name) != now.get(name)][:_MOST_DIFFERENCES_SHOWN]
+        return "; ".join(f"{name} was {then.get(name, 'absent')} and is {now.get(name, 'absent')}" for name in changed)
+
+    def _require_same_settings(self, block: Block, plan: Plan) -> None:
+        if difference := self._first_difference(block, plan):
+            raise self._foreign(difference)
+
+    def _require_same_code(self, block: Block, batch: Batch) -> None:
+        then, now, dtype = block.evidence, self._evidence[batch], batch.plan.request.dtype
+        for name, program in now.programs.items():
+            if self._was_traced_alike and then.programs.get(name) != program:
+                raise self._foreign(f"the code of {name}, or a value that it reads, has changed")
+        if then.trial is not None and not _agree(then.trial, now.trial, dtype):
+            raise self._foreign("its first steps differ, so the objective or the method has changed")
+        stored = {name: (array.shape[1:], array.dtype) for name, array in block.snapshot.carry.items()}
+        if stored != {name: (like.shape, like.dtype) for name, like in batch.plan.program.init.shapes.items()}:
+            raise self._foreign("the method or a record keeps another state")
+        if then.spot_values is not None and not _agree(then.spot_values, _spot_values(batch, block.snapshot), dtype):
+            raise self._foreign("the objective has other values where the runs stand")
+
+    def _as_wanted(self, snapshot: Snapshot, batch: Batch) -> Snapshot:
+        """With just the samples that this call asks for."""
+        request, done = batch.plan.request, snapshot.done
+        if done > batch.plan.length:
+            raise CheckpointError(f"{self.path} is at step {done:,}, past {request.length_name}={request.length:,}.")
+        ticks = {name: each[each <= done] if done else each[:0] for name, each in batch.ticks.items()}
+        traces = {}
+        for name, wanted in ticks.items():
+            saved = snapshot.ticks.get(name, wanted[:0])
             if (missing := np.setdiff1d(wanted, saved)).size:
                 raise CheckpointError(
                     f"{self.path} is at step {done:,} and did not trace {name!r} at step {missing[0]:,}. To extend a "
-                    f"run, give Trace the earlier steps (the earlier result's step axis) and add only later ones."
+                    f"run, give `at` the earlier steps (the earlier result's step axis) and add only later ones."
                 )
-            traces[name] = arrays[f"trace/{name}"][:, saved.searchsorted(wanted)]
-        return Snapshot(done, [arrays[name] for name in self.names], traces)
+            if wanted.size:
+                traces[name] = snapshot.traces[name][:, saved.searchsorted(wanted)]
+        return Snapshot(done, snapshot.carry, traces, ticks)
 
-    def _differences(self, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> list[str]:
-        then, now = header["settings"], self.header["settings"]
-        if changed := [name for name in then | now if then.get(name) != now.get(name)]:
-            return [f"{name} was {then.get(name, 'absent')} and is {now.get(name, 'absent')}" for name in changed[:4]]
-        # A traced program can be compared only under the versions that traced it. The probe holds across them.
-        if all(header[name] == self.header[name] for name in ("jax_version", "jaxsim_version")):
-            for name, program in self.header["programs"].items():
-                if header["programs"][name] != program:
-                    return [f"the code of {name}, or a value that it reads, has changed"]
-        tolerance = np.finfo(self.model.dtype).eps ** 0.4
-        scale = np.abs(np.nan_to_num(self.probe)).max()
-        if not np.allclose(arrays["probe"], self.probe, tolerance, tolerance * scale, equal_nan=True):
-            return ["its first steps differ, so the objective or the method has changed"]
-        return []
 
-    def _settings(self) -> dict[str, str]:
-        request, setup = self.model.request, self.model.request.setup
-        settings = {"seed": str(request.seed), "runs": str(request.runs), "dtype": request.dtype.name}
-        settings["the shape of theta0"] = str(self.model.layout.shapes)
-        for name in ("method", "objective"):
-            parts = [type(part).__name__ for part in parts_of(getattr(setup, name))]
-            settings[f"the {name}"] = "/".join(reversed(parts)) or "a function"
-        settings["record"] = str({name: type(record).__name__ for name, record in sorted(setup.record.items())})
-        settings["sweep"] = str([list(axis.values) for axis in request.axes])
-        varying = request.per_run | {i: values for axis in request.axes for i, values in axis.leaves.items()}
-        for i, (path, leaf) in enumerate(zip(leaf_paths(setup), self.model.leaves, strict=True)):
-            value = varying.get(i, leaf)
-            is_short = isinstance(value, np.ndarray | np.generic) and value.size <= 16
-            settings[path] = describe(value) if is_short else array_digest(value)
-        settings["the state"] = str(self.names)
-        return settings
+def _spell_runs(runs: range) -> str:
+    return str(runs if runs.start else runs.stop)
 
-    def _programs(self) -> dict[str, str]:
-        graphs = {"the objective": self.model.objective_graph(), "theta0 or the method's init": self.model.begin}
-        graphs["the method or a record"] = self.model.step
-        graphs |= {f"the trace {name!r}": graph for name, graph in self.model.samples.items()}
-        return {name: digest(graph, consts=True) for name, graph in graphs.items()}
 
-    def _probe(self) -> np.ndarray:
-        """Where the first run is after a few steps."""
-        batch = self.batch
-        inputs, schedule = batch.inputs(batch.tiling.tiles[0]), np.zeros_like(batch.schedule(0, 1))
-        schedule[0, 1], schedule[1, 0] = 1, _PROBE_STEPS
-        carry = batch.stretch(inputs, batch.program.begin(inputs), schedule)[0]
-        return np.asarray(self.model.unpack(carry).state.x)[0, :, 0]
+def _gather_evidence(batch: Batch) -> Evidence:
+    plan = batch.plan
+    programs = {"the objective": digest(plan.objective.graph, consts=True)} | identity.programs_of(plan)
+    return Evidence(identity.settings_of(plan, batch.runs), programs, batch.trial(_TRIAL_TICKS), spot_values=None)
+
+
+def _spot_values(batch: Batch, snapshot: Snapshot) -> np.ndarray | None:
+    """A callback's code is not in the program, so the objective is measured where some of the runs stand."""
+    plan = batch.plan
+    if not callbacks_of(plan.objective.graph):
+        return None
+    alive = np.flatnonzero(~snapshot.carry["diverged"])
+    values = []
+    for lane in alive[:: max(len(alive) // _SPOT_CHECKS, 1)][:_SPOT_CHECKS]:
+        point, place = np.divmod([lane], len(batch.runs))
+        own = {path: values[0, ...] for path, values in plan.varying(point, batch.runs.start + place).items()}
+        carry = {name: array[lane, ...] for name, array in snapshot.carry.items()}
+        word = streams.run_words(plan.request.seed, batch.runs.start + place)[0]
+        values.append(plan.measure(without_start(plan.numbers | own), carry, word))
+    return np.array(values, float)
+
+
+def _agree(then: np.ndarray, now: Any, dtype: np.dtype) -> bool:
+    """To well above the rounding that another device or version brings."""
+    if now is None or then.shape != now.shape:
+        return False
+    tolerance = np.finfo(dtype).eps ** 0.4
+    scale = np.abs(now[np.isfinite(now)]).max(initial=0)
+    return np.allclose(then, now, tolerance, tolerance * scale, equal_nan=True)

@@ -1,76 +1,113 @@
-"""Runs a batch to its end: the progress bar, checkpoints as it goes, and signals."""
+"""Runs batches to their ends: the progress bar, checkpoints as they go, and signals."""
 
 import contextlib
+import functools
+import itertools
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from tqdm import tqdm
 
 from jaxsim.engine import hosts
 from jaxsim.engine.batch import Batch
-from jaxsim.engine.checkpoint import Checkpoint
+from jaxsim.engine.threads import run_all
 
 _ROUND_SECONDS = 2.0
-"""With a checkpoint, all tiles meet at one step about this often. An interruption saves their last meeting."""
+"""With a checkpoint, all tiles meet about this often. An interruption saves their last meeting."""
+_MOST_GROWTH = 4
+"""How many times longer a round may be than the one before."""
 
 
-def drive(batch: Batch, checkpoint: Checkpoint | None, every: float, progress: bool | None) -> None:
-    if checkpoint and (snapshot := checkpoint.load()):
-        batch.restore(snapshot)
-    else:
-        batch.begin()
-        _refuse_bad_starts(batch)
-        if checkpoint:
-            checkpoint.save()  # A path that cannot be written fails now, not after an hour.
+def begin(batches: list[Batch]) -> None:
+    """Give every lane its first carry."""
+    for batch, carries in zip(batches, _for_each_tile(batches, Batch.begin_tile), strict=True):
+        batch.carries = carries
+        if hosts.any_of(not all(np.isfinite(carry["state.x"]).all() for carry in carries)):
+            raise ValueError(f"theta0 gave NaN or infinity in {batch.plan.request.dtype}. Start from finite numbers.")
+
+
+def drive(batches: list[Batch], save: Callable[[], None] | None, every: float, progress: bool | None) -> None:
+    """Take the batches to their ends, calling `save` every so many seconds, at the end, and on a signal."""
     stop = threading.Event()
-    with _bar(batch, progress) as bar:
+    with _bar(batches, progress) as bar:
 
         def tick() -> None:
-            bar.update(sum(batch.lane_steps) // max(batch.rows[-1], 1) - bar.n)
+            bar.update(_progress(batches) - bar.n)
 
-        if checkpoint is None:
-            batch.advance(batch.request.steps, stop, tick)
+        if save is None and jax.process_count() == 1:
+            advance(batches, [batch.plan.length for batch in batches], stop, tick)
             return
         with _deferred_signals(stop):
-            _run_in_rounds(batch, checkpoint, every, stop, tick)
+            _run_in_rounds(batches, save or (lambda: None), every, stop, tick)
 
 
-def _run_in_rounds(batch: Batch, checkpoint: Checkpoint, every: float, stop: threading.Event, tick: Any) -> None:
-    steps, stretch = batch.request.steps, batch.tiling.stretch
-    saved, saved_at, stretches = batch.done, time.monotonic(), 1
-    while batch.done < steps:
+def advance(batches: list[Batch], ends: list[int], stop: threading.Event, tick: Callable[[], None]) -> bool:
+    """Bring each batch to its end tick. If `stop` is set meanwhile, return False and keep nothing."""
+    end_of = dict(zip(batches, ends, strict=True))
+    carries = _for_each_tile(batches, lambda batch, index: batch.advance_tile(index, end_of[batch], stop), stop, tick)
+    if hosts.any_of(stop.is_set()):
+        return False
+    for batch, own in zip(batches, carries, strict=True):
+        batch.carries, batch.done, batch.is_sampled = own, end_of[batch], True
+    return True
+
+
+def _for_each_tile(batches: list[Batch], work: Callable[[Batch, int], Any], *signals: Any) -> list[list[Any]]:
+    """By batch, what `work` gives for each of its tiles. All the tiles share one set of threads."""
+    tasks = [functools.partial(work, batch, index) for batch in batches for index in range(len(batch.tiles))]
+    threads = max((batch.backend.workload.threads for batch in batches), default=1)
+    results = iter(run_all(tasks, threads, *signals))
+    return [list(itertools.islice(results, len(batch.tiles))) for batch in batches]
+
+
+def _run_in_rounds(
+    batches: list[Batch], save: Callable[[], None], every: float, stop: threading.Event, tick: Callable[[], None]
+) -> None:
+    saved_at, stretches, is_saved = time.monotonic(), 1, True
+    while unfinished := [batch for batch in batches if not batch.is_finished]:
         began = time.monotonic()
-        if not batch.advance(min((max(batch.done, 0) // stretch + stretches) * stretch, steps), stop, tick):
+        if hosts.was_told_to_stop():
+            signal.raise_signal(signal.SIGTERM)
+        if not advance(unfinished, [_round_end(batch, stretches) for batch in unfinished], stop, tick):
             break
-        now = time.monotonic()
+        now, is_saved = time.monotonic(), False
         took, waited = hosts.everyones([now - began, now - saved_at]).max(axis=0)
-        stretches = int(np.clip(stretches * min(every, _ROUND_SECONDS) / max(took, 1e-4), 1, 4 * stretches))
+        wanted = stretches * min(every, _ROUND_SECONDS) / max(took, 1e-4)
+        stretches = int(np.clip(wanted, 1, _MOST_GROWTH * stretches))
         if waited >= every:
-            checkpoint.save()
-            saved, saved_at = batch.done, time.monotonic()
-    if batch.done > saved:
-        checkpoint.save()
-    if batch.done < steps and not stop.is_set():
-        raise InterruptedError(f"Another process of this job was interrupted. {checkpoint.path} is saved.")
+            save()
+            saved_at, is_saved = time.monotonic(), True
+    if not is_saved:
+        save()
+    if unfinished and not stop.is_set():
+        raise InterruptedError("Another process of this job was interrupted. Any checkpoint is saved.")
 
 
-def _refuse_bad_starts(batch: Batch) -> None:
-    starts = [np.asarray(batch.model.unpack(carry).state.x) for carry in batch.carries]
-    if hosts.any_of(not all(np.isfinite(x).all() for x in starts)):
-        raise ValueError(f"theta0 gave NaN or infinity in {batch.request.dtype}. Start from finite numbers.")
+def _round_end(batch: Batch, stretches: int) -> int:
+    stretch = batch.tiling.stretch
+    return min((batch.done // stretch + stretches) * stretch, batch.plan.length)
 
 
-def _bar(batch: Batch, progress: bool | None) -> tqdm:
+def _progress(batches: list[Batch]) -> int:
+    """The steps, or the budget, that this process's lanes have got through on average."""
+    lanes_done = sum(sum(batch.lane_ticks) / max(batch.plan.length, 1) for batch in batches)
+    lanes = sum(batch.rows[-1] for batch in batches)
+    return int(batches[0].plan.request.length * lanes_done / max(lanes, 1))
+
+
+def _bar(batches: list[Batch], progress: bool | None) -> tqdm:
+    request = batches[0].plan.request
     shown = progress or (progress is None and (sys.stderr.isatty() or "ipykernel" in sys.modules))
     return tqdm(
-        total=batch.request.steps,
-        initial=max(batch.done, 0),
-        unit="step",
+        total=request.length,
+        initial=_progress(batches),
+        unit="evaluation" if request.on_budget else "step",
         unit_scale=True,
         smoothing=0.05,
         leave=False,
@@ -97,4 +134,4 @@ def _deferred_signals(stop: threading.Event) -> Iterator[None]:
             signal.signal(number, handler)
     if received:
         signal.raise_signal(received[0])
-        raise InterruptedError("The simulation was interrupted, and its checkpoint is saved.")
+        raise InterruptedError("The simulation was interrupted. Any checkpoint is saved.")

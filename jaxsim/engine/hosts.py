@@ -1,10 +1,14 @@
 """Agreement between the processes of a `jax.distributed` job. With one process, nothing is exchanged."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+
+_meetings = itertools.count()
 
 
 def is_first() -> bool:
@@ -26,6 +30,24 @@ def everyones(value: Any) -> np.ndarray:
 
 def any_of(flag: bool) -> bool:
     return bool(everyones(flag).any())
+
+
+def on_first(action: Callable[[], Any], kind: type[Exception]) -> None:
+    """Do this on process 0. If it raises this kind of error, so does every process."""
+    failure = None
+    try:
+        if is_first():
+            action()
+    except kind as error:
+        failure = error
+    if any_of(failure is not None):
+        raise failure or kind("Process 0 could not use the checkpoint. Its error says why.")
+
+
+def was_told_to_stop() -> bool:
+    """Whether `jax.distributed` took a SIGTERM for itself, as it does until our own handler is in place."""
+    is_listening = jax.process_count() > 1 and jax.config.jax_enable_preemption_service
+    return is_listening and multihost_utils.reached_preemption_sync_point(next(_meetings))
 
 
 def require_same(what: str, numbers: list[int]) -> None:

@@ -2,108 +2,161 @@
 
 import inspect
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
-import jaxsim
-from jaxsim.engine.batch import Snapshot
-from jaxsim.engine.model import NEVER, Model
-from jaxsim.engine.setup import Request
+from jaxsim.engine import identity
+from jaxsim.engine.axes import is_numeric
+from jaxsim.engine.batch import Batch, Snapshot
+from jaxsim.engine.budget import endless_error
+from jaxsim.engine.outputs import outputs_of, step_axes
+from jaxsim.engine.plan import Plan
+from jaxsim.engine.request import Request
 from jaxsim.methods.base import COUNTS
 from jaxsim.parts.base import PyTree, describe
 from jaxsim.parts.layout import read_layout, spell_layout
+from jaxsim.parts.names import from_arrays
+from jaxsim.run.records import Record
+from jaxsim.run.run import all_counts, spent
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+StepAxes = dict[str, tuple[str, np.ndarray]]
 
 
 class RunWarning(UserWarning):
     """Some runs diverged, or met a condition that the method reports."""
 
 
+class Piece(NamedTuple):
+    """One batch's share of a variable."""
+
+    values: np.ndarray
+    """With the lane as the first axis."""
+    dims: tuple[str, ...] = ()
+    """The other axes."""
+
+
 def provenance() -> dict[str, Any]:
-    versions = {"jax_version": jax.__version__, "jaxlib_version": jax.lib.__version__, "numpy_version": np.__version__}
-    return {"format_version": FORMAT_VERSION, "jaxsim_version": jaxsim.__version__, **versions}
+    return {"format_version": FORMAT_VERSION, **identity.versions()}
 
 
-def build(model: Model, snapshot: Snapshot) -> xr.Dataset:
-    request, carry = model.request, model.unpack(snapshot.carry)
-    lane_dims = [*(axis.name for axis in request.axes), "run"]
-    diverged = np.asarray(carry.diverged_at != NEVER)
-    diverged_at = np.where(diverged, carry.diverged_at, np.inf)
-    coords = _sweep_coords(request) | {"run": np.arange(request.runs), "coord": np.arange(model.layout.size)}
-
-    def variable(array: Any, *dims: str, name: str = "") -> tuple[list[str], np.ndarray]:
-        extra = [f"{name}_dim{i}" for i in range(array.ndim - 1 - len(dims))]
-        if name in model.per_coordinate and array.shape[1 + len(dims) :] == (model.layout.size,):
-            extra = ["coord"]
-        return [*lane_dims, *dims, *extra], array.reshape(*request.shape, *array.shape[1:])
-
-    data = {
-        "theta": variable(_blanked(carry.state.x, diverged), "coord"),
-        "diverged": variable(diverged),
-        "diverged_at": variable(diverged_at),
+def build(plans: list[Plan], batches: list[Batch]) -> xr.Dataset:
+    request, axes = plans[0].request, step_axes(plans[0].request)
+    pieces = {batch: _pieces(batch.plan, batch.snapshot(), axes) for batch in batches}
+    names = dict.fromkeys(name for own in pieces.values() for name in own)
+    data = {name: _joined(request, {b: own.pop(name) for b, own in pieces.items() if name in own}) for name in names}
+    coords = {name: coord for axis in request.axes for name, coord in axis.coordinates().items()}
+    coords["run"] = np.arange(request.runs.start, request.runs.stop)
+    coords["coord"] = np.arange(data["theta"].sizes["coord"])
+    for dim, stops in axes.values():
+        coords[dim] = (dim, stops, {"long_name": "evaluations"} if request.on_budget else {})
+    attrs = _attributes(plans) | {
+        "diverged_runs": int(data["diverged"].values.sum()),
+        "backend": ", ".join(sorted({batch.backend.name for batch in batches})),
     }
-    taken = np.minimum(diverged_at, request.steps).astype(np.int64)
-    for name in dict.fromkeys([*COUNTS, *carry.counts]):
-        data[name] = variable(carry.counts[name] + model.rates.get(name, 0) * taken)
-    for name, record in model.records.items():
-        value = np.asarray(jax.vmap(record.finish, (0, None))(carry.totals[name], request.steps))
-        data[name] = variable(value if record.outlives_divergence else _blanked(value, diverged), name=name)
-    stops = {name: trace.stops(request.steps) for name, trace in model.traces.items()}
-    alike = len({at.tobytes() for at in stops.values()}) == 1
-    for name, samples in snapshot.traces.items():
-        dim = "step" if alike else f"{name}_step"
-        samples[diverged] = _blanked(samples[diverged], stops[name] >= diverged_at[diverged, None])
-        data[name], coords[dim] = variable(samples, dim, name=name), stops[name]
-    return xr.Dataset(data, coords, _attributes(model) | {"diverged_runs": int(diverged.sum())})
+    layouts = [spell_layout(plan.program.outline.layout) for plan in plans]
+    if len(set(layouts)) == 1:
+        attrs["layout"] = layouts[0]
+    else:
+        by_point = np.empty(request.grid, np.array(layouts).dtype)
+        for plan, layout in zip(plans, layouts, strict=True):
+            by_point[plan.group.mesh] = layout
+        coords["layout"] = ([axis.name for axis in request.axes], by_point)
+    return xr.Dataset(data, coords, attrs)
 
 
-def _blanked(array: Any, mask: np.ndarray) -> np.ndarray:
+def _pieces(plan: Plan, snapshot: Snapshot, axes: StepAxes) -> dict[str, Piece]:
+    request, carry = plan.request, from_arrays(plan.program.carry, snapshot.carry)
+    diverged, taken = np.asarray(carry.diverged), np.asarray(carry.taken, np.int64)
+    if carry.next_due is not None and np.any(~diverged & (carry.next_due <= request.length)):
+        raise endless_error(type(plan.setup.method).__name__)
+    counts = all_counts(plan.program.outline, carry.counts, taken)
+    pieces = {
+        "theta": Piece(_infinite_where(diverged, carry.state.x), ("coord",)),
+        "diverged": Piece(diverged),
+        "diverged_at": Piece(np.where(diverged, taken, np.inf)),
+    }
+    pieces |= {name: Piece(counts[name]) for name in dict.fromkeys([*COUNTS, *counts])}
+    values = {}
+    for name, record in plan.setup.record.items():
+        is_lost = diverged & (not record.outlives_divergence)
+        if record.is_sampled:
+            ended_at = spent(counts) if request.on_budget else taken
+            values[name] = _at_every_stop(snapshot, name, plan.stops[name])
+            values[name][is_lost] = _infinite_where(axes[name][1] >= ended_at[is_lost, None], values[name][is_lost])
+        else:
+            assert isinstance(record, Record)
+            finished = jax.vmap(lambda total, record=record: record.finish(total, request.length))(carry.totals[name])
+            values[name] = _infinite_where(is_lost, np.asarray(finished))
+    for name, output in outputs_of(plan).items():
+        array, step_dim = values[output.record], axes[output.record][:1] if output.record in axes else ()
+        if output.columns is not None:
+            array = array[..., output.columns].reshape(*array.shape[:-1], *output.shape)
+        pieces[name] = Piece(array, step_dim + output.dims)
+    return pieces
+
+
+def _at_every_stop(snapshot: Snapshot, name: str, stops: np.ndarray) -> np.ndarray:
+    samples, ticks = snapshot.traces[name], snapshot.ticks[name]
+    return samples if len(ticks) == len(stops) else samples[:, ticks.searchsorted(stops)]
+
+
+def _infinite_where(mask: np.ndarray, array: np.ndarray) -> np.ndarray:
+    """No mean or median skips +inf, as xarray's skip NaN."""
     if array.dtype.kind == "f" and not mask.any():
         return np.require(array, requirements="W")
-    return np.where(mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim)), np.nan, array)
+    return np.where(mask.reshape(mask.shape + (1,) * (array.ndim - mask.ndim)), np.inf, array)
 
 
-def _sweep_coords(request: Request) -> dict[str, Any]:
-    """A number labels its axis. Arrays are numbered, and kept whole as `<path>.values`."""
-    coords: dict[str, Any] = {}
-    for axis in request.axes:
-        coords[axis.name] = np.arange(len(axis))
-        for path, values in axis.values.items():
-            if values.size == len(axis):
-                coords[path] = (axis.name, values.ravel())
-            else:
-                coords[f"{path}.values"] = ([axis.name, *(f"{path}.dim{i}" for i in range(values.ndim - 1))], values)
-    return coords
+def _joined(request: Request, pieces: dict[Batch, Piece]) -> xr.Variable:
+    """The pieces, each in its place. A short one is padded with NaN, and a count that a method lacks is 0."""
+    lane_shape = (*request.grid, len(request.runs))
+    # A value that is like θ at only some points does not lie along `coord`.
+    dims = max((piece.dims for piece in pieces.values()), key=lambda dims: (len(dims), "coord" not in dims))
+    all_dims = [*(axis.name for axis in request.axes), "run", *dims]
+    arrays = {b: p.values.reshape(p.values.shape + (1,) * (len(dims) - len(p.dims))) for b, p in pieces.items()}
+    first = next(iter(arrays.values()))
+    if len(first) == np.prod(lane_shape):
+        return xr.Variable(all_dims, first.reshape(*lane_shape, *first.shape[1:]))
+    shape = np.max([array.shape for array in arrays.values()], axis=0)[1:]
+    dtype = np.result_type(*{array.dtype for array in arrays.values()})
+    whole = np.full((*lane_shape, *shape), np.nan if dtype.kind == "f" else 0, dtype)
+    for batch, array in arrays.items():
+        group, start = batch.plan.group, batch.runs.start - request.runs.start
+        place = (*group.mesh, slice(start, start + len(batch.runs)), *map(slice, array.shape[1:]))
+        whole[place] = array.reshape(*group.shape, len(batch.runs), *array.shape[1:])
+    return xr.Variable(all_dims, whole)
 
 
-def _attributes(model: Model) -> dict[str, Any]:
-    request, setup = model.request, model.request.setup
+def _attributes(plans: list[Plan]) -> dict[str, Any]:
+    request = plans[0].request
+    swept = {path: values for axis in request.axes for path, values in axis.values.items()}
+    settings = {name: describe(value) for name, value in vars(request.setup).items()}
+    for path, values in swept.items():
+        if path in settings and not all(map(is_numeric, values)):
+            settings[path] = describe(values)
     return {
-        "method": describe(setup.method),
-        "objective": describe(setup.objective),
-        "theta0": "PerRun" if request.per_run else describe(setup.theta0),
-        "record": describe(setup.record),
-        "runs": request.runs,
-        "steps": request.steps,
+        **settings,
+        "runs": len(request.runs),
+        request.length_name: request.length,
         "seed": request.seed,
         "dtype": request.dtype.name,
-        "layout": spell_layout(model.layout),
+        "fingerprint": identity.fingerprint(plans),
         **provenance(),
     }
 
 
-def announce(result: xr.Dataset, notices: dict[str, str]) -> None:
+def announce(result: xr.Dataset, plans: list[Plan]) -> None:
     total, messages = result["diverged"].size, []
     if count := result.attrs["diverged_runs"]:
         messages.append(
             f"{count:,} of {total:,} runs diverged, the first at step {result['diverged_at'].values.min():,.0f}. Their "
-            "values are NaN, which xarray skips unless you pass skipna=False; see result['diverged']. A smaller step "
-            "size or a state-dependent gain may help."
+            "values read +inf; see result['diverged']. A smaller step size or a state-dependent gain may help."
         )
+    notices = {name: meaning for plan in plans for name, meaning in plan.setup.method.notices.items()}
     for name, meaning in notices.items():
         if name in result and (count := np.count_nonzero(result[name])):
             messages.append(f"In {count:,} of {total:,} runs {meaning} See result[{name!r}].")
@@ -116,14 +169,25 @@ def announce(result: xr.Dataset, notices: dict[str, str]) -> None:
 def unravel(result: xr.Dataset, name: str = "theta", *, like: PyTree = None) -> PyTree:
     """A variable that lies along `coord`, as a pytree like the start. Each leaf keeps the other axes in front.
 
+    Args:
+        result: What `simulate` returned. If its starts differ in shape, first select points that have one shape.
+        name: The variable.
+        like: The start, if the result comes from a file and the start had node types of your own.
+
     >>> start = {"w": jnp.ones((2, 3)), "b": 0.0}
     >>> result = js.simulate(js.SPSA2(0.1, 0.1, js.Uniform()), lambda p: p["b"] ** 2, start, runs=5, steps=1)
     >>> js.unravel(result)["w"].shape
     (5, 2, 3)
     """
-    layout = read_layout(result.attrs["layout"], like)
-    if result[name].sizes.get("coord") != layout.size:
+    is_padded = "layout" not in result.attrs
+    layouts = np.unique(result["layout"]) if is_padded else [result.attrs["layout"]]
+    if len(layouts) > 1:
+        raise ValueError("The starts differ in shape along the sweep. Select one point first, with .sel or .isel.")
+    layout, variable = read_layout(str(layouts[0]), like), result[name]
+    if is_padded and "coord" in variable.dims:
+        variable = variable.isel(coord=slice(layout.size))
+    if variable.sizes.get("coord") != layout.size:
         raise ValueError(
-            f"{name!r} must have a `coord` axis of {layout.size}, but its axes are {dict(result[name].sizes)}."
+            f"{name!r} must have a `coord` axis of {layout.size}, but its axes are {dict(variable.sizes)}."
         )
-    return layout.unravel(result[name].transpose(..., "coord").values)
+    return layout.unravel(variable.transpose(..., "coord").values)

@@ -112,9 +112,9 @@ class AdaptiveSPSA(MeasuringMethod):
         noise, guard, signal = Noise(zero, zero, zero, inf), Guard(x, inf, inf, zero, inf), Signal(zero, zero, zero)
         return Memory(x, x, zero, zero, frame, noise, guard, signal)
 
-    def comparison(self, n: int) -> int:
+    def comparison(self, n: Number) -> Number:
         period, place = divmod(n - 1, _PERIOD)
-        return period * (_ROUNDS + 1) + (_ROUNDS if place == 2 else max(place - 1, 0) // 3)
+        return period * (_ROUNDS + 1) + _ROUNDS * (place == 2) + (place > 2) * ((place - 1) // 3)
 
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
         place = (n - 1) % _PERIOD

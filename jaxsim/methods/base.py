@@ -1,6 +1,7 @@
 """What every method is: pure `init` and `step` functions over a `State`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.objectives.base import Function, Oracle
-from jaxsim.parts.base import Number, Part, PyTree, lists_as_arrays
+from jaxsim.objectives.base import Function, first_state
+from jaxsim.objectives.oracle import Oracle, Shield
+from jaxsim.parts import streams
+from jaxsim.parts.base import Fixed, Number, Part, PyTree, lists_as_arrays
 from jaxsim.parts.layout import Layout, ravel
 
 COUNTS = ("evaluations", "gradient_evaluations", "moves")
@@ -24,6 +27,8 @@ class State:
     x: Array
     memory: PyTree
     layout: Layout = dataclasses.field(metadata={"static": True})
+    objective_state: PyTree = None
+    """What a `Stateful` objective remembers. It is not the method's to read."""
 
     @property
     def theta(self) -> PyTree:
@@ -78,15 +83,50 @@ class Method(Part):
         x = ravel(theta0)
         return State(x, self.remember(x, key), Layout.of(theta0))
 
-    def init(self, theta0: PyTree, objective: Function, key: Array) -> tuple[State, Info]:
-        """The state before step 1, and what it cost. Pure, for your own `vmap` and `scan`."""
-        state = self.first_state(theta0, key)
-        state, info = self.prepare(state, Oracle(objective, state.layout, key), key)
+    def comparison(self, n: Number) -> Number:
+        """Steps with the same number have their values compared, so they share any common random numbers.
+
+        n is a Python integer under `Optimizer`, and traced under `simulate`.
+        """
+        return n
+
+    def init(
+        self, theta0: PyTree, objective: Function, key: Array, *, shield: Shield | None = None
+    ) -> tuple[State, Info]:
+        """The state before step 1, and what it cost. Pure, for your own `vmap` and `scan`. See `step`."""
+
+        def begin(key: Array) -> tuple[State, Info]:
+            state = self.first_state(theta0, key).replace(objective_state=first_state(objective))
+            return self.prepare(state, Oracle(objective, state.layout, key, shield=shield), key)
+
+        state, info = streams.call_with_key(begin, key)
         return state, Info(counts=dict.fromkeys(COUNTS, 0), watched=(state.x,)) + info
 
-    def step(self, state: State, objective: Function, key: Array, n: Number) -> tuple[State, Info]:
-        """Step n, counted from 1, with a fresh key. Pure, for your own `vmap` and `scan`."""
-        state, info = self.advance(state, Oracle(objective, state.layout, key), key, jnp.asarray(n))
+    def step(
+        self,
+        state: State,
+        objective: Function,
+        key: Array,
+        n: Number,
+        *,
+        common_key: Array | None = None,
+        shield: Shield | None = None,
+    ) -> tuple[State, Info]:
+        """One step. Pure, for your own `vmap` and `scan`.
+
+        Args:
+            state: What `init` or the last step returned.
+            objective: The same at every step.
+            key: A fresh key.
+            n: The number of the step, from 1.
+            common_key: The key of step `comparison(n)`, for common random numbers. By default, `key`.
+            shield: Keeps points that are not finite from the objective.
+
+        Returns:
+            The next state, and what happened.
+        """
+        oracle = Oracle(objective, state.layout, key, common_key, shield)
+        state, info = streams.call_with_key(lambda key: self.advance(state, oracle, key, jnp.asarray(n)), key)
         return state, Info(counts=dict.fromkeys(COUNTS, 0) | {"moves": 1}, watched=(state.x,)) + info
 
 
@@ -98,6 +138,18 @@ class Proposal(NamedTuple):
     """Handed back with the values."""
 
 
+class Measured(NamedTuple):
+    """The answers to a proposal."""
+
+    values: Array
+    objective_state: PyTree
+    info: Info
+
+
+Measure = Callable[[Sequence[Array] | Array, PyTree], Measured]
+"""It is given the points and the objective's state."""
+
+
 class Exchange(NamedTuple):
     """One round of questions to the objective. The exchanges of a step are all given the step's key."""
 
@@ -106,16 +158,37 @@ class Exchange(NamedTuple):
     when: Callable[[Array], Array] | None = None
     """Whether the exchange takes place at step n. By default it always does."""
 
+    def is_due(self, n: Array) -> Array | bool:
+        return True if self.when is None else self.when(n)
+
     def ask(self, state: State, key: Array, n: Array) -> Proposal:
         if not isinstance(proposal := self.propose(state, key, n), tuple) or len(proposal) != 2:
             raise TypeError(f"propose must return js.Proposal(points, memo), not a {type(proposal).__name__}.")
         return Proposal(*proposal)
 
-    def tell(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
-        match outcome := self.update(state, memo, values, n):
-            case (State(), Info()):
-                return outcome
-        raise TypeError(f"update must return the pair (state, js.Info()), not a {type(outcome).__name__}.")
+    def hold(self, state: State, key: Array, n: Array, measure: Measure) -> tuple[State, Info]:
+        """The whole round, if it is due: propose, have the points measured, and update.
+
+        `simulate` measures with the objective, and `Optimizer` with the values that it was told.
+        """
+
+        def take_place(state: State) -> tuple[State, Info, Fixed]:
+            points, memo = self.ask(state, key, n)
+            values, objective_state, measuring = measure(points, state.objective_state)
+            match outcome := self.update(state, memo, values, n):
+                case (State() as state, Info() as info):
+                    state = state.replace(objective_state=objective_state)
+                    return state, info + measuring, Fixed(len(values))
+            raise TypeError(f"update must return the pair (state, js.Info()), not a {type(outcome).__name__}.")
+
+        if self.when is None:
+            state, info, size = take_place(state)
+            return state, info + Info(counts={"evaluations": size.value})
+        is_due = jnp.asarray(self.when(n), bool)
+        _, nothing, size = jax.tree.map(jnp.zeros_like, jax.eval_shape(take_place, state))
+        state, info, _ = jax.lax.cond(is_due, take_place, lambda state: (state, nothing, size), state)
+        # Counted outside the branch, the cost plainly follows from n, and so a budget can be planned.
+        return state, info + Info(counts={"evaluations": size.value * is_due.astype(int)})
 
 
 class MeasuringMethod(Method):
@@ -126,10 +199,6 @@ class MeasuringMethod(Method):
 
     takes_failures: ClassVar[bool] = False
     """Whether `update` copes with NaN and infinite values. If not, `Optimizer` skips a step that has one."""
-
-    def comparison(self, n: int) -> int:
-        """Steps with the same number have their values compared, so they should share any common random numbers."""
-        return n
 
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
         raise NotImplementedError
@@ -153,26 +222,12 @@ class MeasuringMethod(Method):
 
 
 def _converse(exchanges: list[Exchange], state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
+    def measure(first_index: int, points: Sequence[Array] | Array, objective_state: PyTree) -> Measured:
+        values, after = oracle.measure_all(points, objective_state, first_index=first_index, dtype=state.x.dtype)
+        return Measured(values, after, Info(watched=(values,)))
+
     info = Info()
     for number, exchange in enumerate(exchanges):
-
-        def hold(state: State, exchange: Exchange = exchange, number: int = number) -> tuple[State, Info]:
-            points, memo = exchange.ask(state, key, n)
-            values = _measure(oracle, points, number * _EXCHANGE_SIZE, state.x.dtype)
-            state, outcome = exchange.tell(state, memo, values, n)
-            return state, outcome + Info(counts={"evaluations": len(values)}, watched=(values,))
-
-        state, outcome = hold(state) if exchange.when is None else _only_if(exchange.when(n), hold, state)
+        state, outcome = exchange.hold(state, key, n, functools.partial(measure, number * _EXCHANGE_SIZE))
         info += outcome
     return state, info
-
-
-def _only_if(condition: Array, hold: Callable[[State], tuple[State, Info]], state: State) -> tuple[State, Info]:
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(hold, state)[1])
-    return jax.lax.cond(condition, hold, lambda state: (state, nothing), state)
-
-
-def _measure(oracle: Oracle, points: Sequence[Array] | Array, first_index: int, dtype: Any) -> Array:
-    if len(points) > 4:
-        return jax.vmap(oracle.measure)(jnp.asarray(points), first_index + jnp.arange(len(points)))
-    return jnp.array([oracle.measure(x, first_index + i) for i, x in enumerate(points)], dtype)

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.objectives.base import Oracle, noise_free
+from jaxsim.objectives.base import noise_free
+from jaxsim.objectives.oracle import Oracle
 
 Flat = Callable[[Array], Array]
 NO_CURVATURE = {

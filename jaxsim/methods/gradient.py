@@ -9,9 +9,8 @@ from jax import Array
 from jaxsim.methods.base import Info, Method, State
 from jaxsim.methods.descent import check_descent, descend, init_descent, is_optimizer
 from jaxsim.methods.geometry import NO_CURVATURE, gradient_curvature, line_minimum
-from jaxsim.objectives.base import Oracle
+from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.base import PyTree
-from jaxsim.parts.layout import ravel
 
 
 class GradientDescent(Method):
@@ -38,12 +37,7 @@ class GradientDescent(Method):
             rate, stuck = line_minimum(-jnp.sign(g @ g), curvature)
             return state.replace(x=state.x - rate * g), Info({"gradient": g}, counts | {"no_curvature": stuck})
         value, g = jax.value_and_grad(oracle.measure)(state.x)
-        extra = {
-            "value": value,
-            "grad": state.layout.unravel(g),
-            "value_fn": lambda theta: oracle.measure(ravel(theta)),
-        }
-        x, memory = descend(self.optimizer, state, state.memory, g, n, **extra)
+        x, memory = descend(self.optimizer, state, state.memory, g, n, value=value, loss=oracle.measure)
         if is_optimizer(self.optimizer):
             counts |= _line_search_counts(memory)
         return state.replace(x=x, memory=memory), Info({"gradient": g}, counts, watched=(value, g))

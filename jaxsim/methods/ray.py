@@ -21,7 +21,7 @@ from jaxsim.methods.geometry import (
     orthonormal_rows,
     slope_and_curvature,
 )
-from jaxsim.objectives.base import Oracle
+from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts import streams
 from jaxsim.parts.base import Number, PyTree, static
 from jaxsim.parts.exploration import Sphere

@@ -73,11 +73,12 @@ class SPSA(MeasuringMethod):
             y = y - baseline
             baseline = baseline + self.baseline * y
         gradient = xi * (y / eps)
-        x, descent = descend(self.step_size, state, state.memory.descent, gradient, n)
+        x, descent = descend(self.step_size, state, state.memory.descent, gradient, n, value=jnp.mean(values))
         diagnostics = {"gradient": gradient, "direction": xi, "gain": eps, "values": values}
         info = Info(diagnostics, as_gain(self.gain).events(state.memory.level), watched=(x,))
         if self.project is not None:
-            x = ravel(self.project(state.layout.unravel(x))).astype(x.dtype)
+            finite = jnp.where(jnp.isfinite(x), x, 0)  # A projection that iterates might never end on NaN.
+            x = ravel(self.project(state.layout.unravel(finite))).astype(x.dtype)
         return state.replace(x=x, memory=Memory(exploration, descent, baseline, state.memory.level)), info
 
     def check(self) -> None:

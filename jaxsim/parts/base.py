@@ -1,9 +1,11 @@
 """The base class of everything that a simulation is configured with."""
 
+import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, dataclass_transform
+import inspect
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Self, dataclass_transform
 
 import jax
 import numpy as np
@@ -11,6 +13,7 @@ from jax.tree_util import GetAttrKey
 
 PyTree = Any
 Number = Any  # A Python number, an array or a tracer.
+LONGEST_SPELLED_ARRAY = 16
 _COUNT_TYPES = (int, int | None, "int", "int | None")
 
 
@@ -29,6 +32,22 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
+def is_table(value: Any) -> bool:
+    """Whether this is an array of another library, such as a DataArray, a DataFrame or a Series."""
+    return hasattr(value, "__array__") and not is_number(value) and not isinstance(value, type | np.generic)
+
+
+def own_view(leaf: Any) -> Any:
+    """NumPy data as a new plain array object, for which JAX cannot hold a rounded or outdated copy."""
+    return leaf if isinstance(leaf, jax.Array | jax.core.Tracer) else np.asarray(leaf).view()
+
+
+def refuse_masks(name: str, tree: PyTree) -> None:
+    """JAX would drop a mask, and compute with whatever lies under it."""
+    if any(np.ma.is_masked(leaf) for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ma.MaskedArray)):
+        raise ValueError(f"{name} has masked entries. Fill them with .filled(value), or leave them out.")
+
+
 def lists_as_arrays(tree: PyTree) -> PyTree:
     """Turn each (nested) list of numbers into one array. Lists of arrays stay pytrees."""
 
@@ -36,26 +55,84 @@ def lists_as_arrays(tree: PyTree) -> PyTree:
         listed = isinstance(value, list | range) and len(value) > 0
         return listed and all(isinstance(v, int | float | np.number) or is_numbers(v) for v in value)
 
-    return jax.tree.map(lambda v: np.array(v) if is_numbers(v) else v, tree, is_leaf=is_numbers)
+    def is_whole(value: Any) -> bool:
+        return is_numbers(value) or callable(value)
+
+    return jax.tree.map(lambda v: np.array(v) if is_numbers(v) else v, tree, is_leaf=is_whole)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fixed:
+    """A value that belongs to a pytree's structure, and so is never traced. Any two can be compared."""
+
+    value: Any
+
+    def _identity(self) -> Hashable:
+        try:
+            hash(self.value)
+        except TypeError:
+            return id(self.value)
+        return type(self.value), self.value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+
+def _is_part(value: Any) -> bool:
+    return isinstance(value, Part)
+
+
+def _is_code(leaf: Any) -> bool:
+    """Whether a leaf is anything but data. JAX fills pytrees with bare objects and with shapes as it works."""
+    if callable(leaf) or isinstance(leaf, str) or dataclasses.is_dataclass(leaf):
+        return True
+    return not (is_number(leaf) or is_table(leaf) or hasattr(leaf, "dtype") or type(leaf) in (object, complex))
 
 
 def _holds_code(value: Any) -> bool:
-    return isinstance(value, bool) or any(
-        callable(v) or isinstance(v, str) or dataclasses.is_dataclass(v) for v in jax.tree.leaves(value)
-    )
+    leaves = jax.tree.leaves(value, is_leaf=_is_part)
+    return isinstance(value, bool) or any(_is_code(leaf) for leaf in leaves if not _is_part(leaf))
+
+
+def _fix_integers(value: Any) -> Any:
+    """Traced integers wrap, and have no negative powers. Fixed ones behave as they do in Python."""
+
+    def fix(leaf: Any) -> Any:
+        return Fixed(leaf) if isinstance(leaf, int | np.integer | np.bool_) else leaf
+
+    return jax.tree.map(fix, value, is_leaf=_is_part)
+
+
+def _release_integers(value: Any) -> Any:
+    def release(leaf: Any) -> Any:
+        return leaf.value if isinstance(leaf, Fixed) else leaf
+
+    return jax.tree.map(release, value, is_leaf=lambda node: isinstance(node, Fixed | Part))
 
 
 def _flatten(part: "Part") -> tuple[list[tuple[GetAttrKey, Any]], tuple[Any, ...]]:
-    fixed_names = {field.name for field in dataclasses.fields(part) if field.metadata.get("static")}  # type: ignore[arg-type]
-    fixed = {name: v for name, v in vars(part).items() if name in fixed_names or _holds_code(v)}
-    free = {name: v for name, v in vars(part).items() if name not in fixed}
-    children = [(GetAttrKey(name), v) for name, v in free.items()]
-    return children, (tuple(free), tuple(fixed.items()), tuple(vars(part)))
+    declared = {field.name: field for field in dataclasses.fields(part)}  # type: ignore[arg-type]
+    children, fixed = {}, {}
+    for name, value in vars(part).items():
+        is_static = name in declared and declared[name].metadata.get("static")
+        if is_static or _holds_code(value):
+            fixed[name] = Fixed(value)
+        elif name in declared and is_number(value):  # A declared integer is a count, and can be traced.
+            children[name] = value
+        else:
+            children[name] = _fix_integers(value)
+    layout = (tuple(children), tuple(fixed.items()), tuple(vars(part)))
+    return [(GetAttrKey(name), child) for name, child in children.items()], layout
 
 
 def _unflatten(cls: type, layout: tuple[Any, ...], children: list[Any]) -> Any:
     free, fixed, order = layout
-    values = dict(fixed) | dict(zip(free, children, strict=True))
+    values = {name: held.value for name, held in fixed}
+    values |= {name: _release_integers(child) for name, child in zip(free, children, strict=True)}
     part: Any = object.__new__(cls)
     vars(part).update({name: values[name] for name in order})
     return part
@@ -83,7 +160,14 @@ class Part:
                 vars(self)[name] = int(value)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={describe(v)}' for name, v in vars(self).items())})"
+        return describe(self)
+
+    def with_setting(self, name: str, value: Any) -> Self:
+        """A copy in which one field has another value."""
+        changed = copy.copy(self)
+        vars(changed)[name] = value
+        changed.__post_init__()
+        return changed
 
     def check(self) -> None:
         """Raise ValueError if a setting is unusable. Entry points call this with concrete values."""
@@ -91,7 +175,7 @@ class Part:
     def require(self, name: str, holds: Callable[[np.ndarray], Any], wanted: str) -> None:
         """Check one numeric field."""
         value = getattr(self, name)
-        if not is_number(value) or not np.all(holds(np.asarray(value))):
+        if not (is_number(value) or is_table(value)) or not np.all(holds(np.asarray(value))):
             raise ValueError(f"{type(self).__name__}: {name} must be {wanted}, but it is {describe(value)}.")
 
     def require_positive(self, *names: str) -> None:
@@ -104,7 +188,7 @@ class Part:
 
 def parts_of(tree: PyTree) -> Iterator[Part]:
     """Every part in a tree, inner ones first."""
-    for node in jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Part)):
+    for node in jax.tree.leaves(tree, is_leaf=_is_part):
         if isinstance(node, Part):
             yield from parts_of(list(vars(node).values()))
             yield node
@@ -112,25 +196,59 @@ def parts_of(tree: PyTree) -> Iterator[Part]:
 
 def check_parts(tree: PyTree) -> None:
     for part in parts_of(tree):
+        for name, value in vars(part).items():
+            if not _is_part(value):
+                refuse_masks(f"{type(part).__name__}: {name}", value)
         part.check()
 
 
-def describe(value: Any) -> str:
-    """A short text for a setting that is the same in every process: it has no memory addresses."""
-    if isinstance(value, Part | str | jax.core.Tracer) or value is None:
+def describe(value: Any, *, open_optax: bool = True) -> str:
+    """A short text for a setting that is the same in every process: it has no memory addresses.
+
+    With `open_optax`, an Optax optimizer or schedule shows its settings. That text depends on Optax's version.
+    """
+
+    def inner(value: Any) -> str:
+        return describe(value, open_optax=open_optax)
+
+    def call(name: str, settings: dict[str, Any]) -> str:
+        return f"{name}({', '.join(f'{key}={inner(v)}' for key, v in settings.items())})"
+
+    if type(value).__repr__ is Part.__repr__:
+        return call(type(value).__name__, vars(value))
+    if isinstance(value, Part | str | range | jax.core.Tracer) or value is None:
         return repr(value)
-    if is_number(value):
+    if jax.dtypes.issubdtype(value.dtype if isinstance(value, jax.Array) else float, jax.dtypes.prng_key):
+        return f"key({inner(jax.random.key_data(value))})"
+    if is_number(value) or is_table(value):
         array = np.asarray(value)
-        return repr(array.tolist()) if array.size <= 16 else f"array{list(array.shape)}"
+        return repr(array.tolist()) if array.size <= LONGEST_SPELLED_ARRAY else f"array{list(array.shape)}"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{name!r}: {describe(v)}" for name, v in value.items()) + "}"
+        return "{" + ", ".join(f"{name!r}: {inner(v)}" for name, v in value.items()) + "}"
     if type(value) in (list, tuple):
-        return "[" + ", ".join(map(describe, value)) + "]"
+        return "[" + ", ".join(map(inner, value)) + "]"
+    if open_optax and (opened := _optax_settings(value)):
+        return call(*opened)
     return getattr(value, "__name__", type(value).__name__)
 
 
+def _optax_settings(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """The name and the arguments of the Optax function that made this. Optax keeps them only in closures."""
+    made = getattr(value, "update", value)
+    if not (getattr(made, "__module__", None) or "").startswith("optax"):
+        return None
+    if inspect.ismethod(made):
+        return type(value).__name__, {name.lstrip("_"): v for name, v in vars(made.__self__).items()}
+    if not inspect.isfunction(made) or "<locals>" not in made.__qualname__:
+        return None
+    maker, settings = made.__qualname__.partition(".")[0], dict(inspect.getclosurevars(made).nonlocals)
+    if maker == "with_extra_args_support":  # This wrapper changes nothing.
+        return _optax_settings(*settings.values()) or (maker, settings)
+    return maker, {name: v for name, v in settings.items() if v is not made}
+
+
 class Configured(Part):
-    """A function with named parameters, which sweeps can reach."""
+    """A function with named parameters, which sweeps can reach. Floats and arrays are traced, and integers are not."""
 
     fn: Callable[..., Any]
 
@@ -139,7 +257,11 @@ class Configured(Part):
             raise TypeError(f"{type(self).__name__} takes a function first, but got {describe(fn)}.")
         if "fn" in params:
             raise ValueError(f"{type(self).__name__} cannot have a parameter named 'fn'. Rename it.")
-        vars(self).update(fn=fn, **lists_as_arrays(params))
+        vars(self).update(fn=fn, **params)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: lists_as_arrays(value) for name, value in vars(self).items()})
 
     def __call__(self, *args: Any) -> Any:
         return self.fn(*args, **{name: v for name, v in vars(self).items() if name != "fn"})

@@ -95,16 +95,30 @@ IMPL: Any = jax.extend.random.define_prng_impl(
 )
 
 
-def run_words(seed: int, runs: np.ndarray) -> np.ndarray:
-    """The key words of the runs with these indices. No two runs of a seed have the same."""
+def checked_seed(seed: Any) -> int:
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise ValueError(f"seed must be an integer from 0 to 2**63 - 1, but it is {seed!r}.")
-    return _child(np.array([seed], np.uint64), _RUNS, runs.astype(np.uint64))
+    return int(seed)
+
+
+def run_words(seed: int, runs: np.ndarray) -> np.ndarray:
+    """The key words of the runs with these indices. No two runs of a seed have the same."""
+    return _child(np.array([checked_seed(seed)], np.uint64), _RUNS, runs.astype(np.uint64))
 
 
 def step_key(word: Any, n: Any) -> Array:
     """The key of step n of a run. Step 0 is the method's `init`."""
     return _wide(lambda: Stream(jnp.asarray(word), jnp.asarray(n).astype(np.uint64)).key())()
+
+
+def call_with_key(fn: Callable[[Array], Any], key: Array) -> Any:
+    """`fn(key)`. JAX draws from some laws, such as Poisson's, with threefry keys only: then `fn` gets one of those."""
+    try:
+        return fn(key)
+    except NotImplementedError as error:
+        if "threefry" not in str(error):
+            raise
+    return fn(jax.random.wrap_key_data(jax.random.bits(key, (2,), np.uint32), impl="threefry2x32"))
 
 
 def is_key(leaf: Any) -> bool:

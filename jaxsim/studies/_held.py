@@ -3,7 +3,7 @@
 from jax import Array
 
 import jaxsim as js
-from jaxsim.objectives.base import Oracle
+from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.base import PyTree
 
 FALL = {"fall": js.Mean(lambda step: step.diagnostics["fall"], whole_step=True)}

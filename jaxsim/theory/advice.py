@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsim import stats
-from jaxsim.engine.records import Mean
 from jaxsim.engine.results import RunWarning
 from jaxsim.engine.simulate import simulate
 from jaxsim.objectives.base import Function
 from jaxsim.parts.base import PyTree, whole
 from jaxsim.parts.schedules import PowerLaw, Schedule, value_at
 from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.run.records import Mean
 from jaxsim.theory.field import Field, NoTheoryError
 from jaxsim.theory.spsa import SAMPLES, Analysis, analyze_field
 

@@ -9,15 +9,18 @@ import numpy as np
 from jax import Array
 
 from jaxsim.compiler.cache import compiled
-from jaxsim.compiler.graph import Graph, explained_tracing, require_repeatable
+from jaxsim.host import refuse_forked_process
 from jaxsim.methods.descent import is_optimizer
 from jaxsim.methods.spsa import SPSA
-from jaxsim.objectives.base import Function, Noisy, Oracle, RandomObjective, noise_free
-from jaxsim.parts.base import Number, Part, PyTree, check_parts, describe, static
+from jaxsim.objectives.base import Function, Noisy, RandomObjective, noise_free
+from jaxsim.objectives.oracle import Oracle
+from jaxsim.parts.base import Number, Part, PyTree, check_parts, describe, own_view, static
 from jaxsim.parts.exploration import Cycle, Independent, ZigZag
 from jaxsim.parts.gains import as_gain
 from jaxsim.parts.layout import Layout, checked_start, ravel
 from jaxsim.theory.rules import Law, Rule
+from jaxsim.tracing.repeatable import trace_faithfully
+from jaxsim.tracing.traced import Traced
 
 MAX_DIMENSION = 1_000
 _CHUNK = 2**11
@@ -79,6 +82,7 @@ class Field:
 
     def __init__(self, method: Any, objective: Function, theta: PyTree, n: int | None) -> None:
         _refuse_uncovered(method, objective)
+        refuse_forked_process()
         check_parts((method, objective))
         start = checked_start(theta)
         self.method, self.gain, self.layout = method, as_gain(method.gain), Layout.of(start)
@@ -89,12 +93,13 @@ class Field:
         self.start, self.n = np.asarray(ravel(start)), n or 1
         self.noise_variance = float(_noise_variance(objective))
         self.law = Law(method.exploration, self.layout.size, self.gain.needs_level and self.noise_variance > 0)
-        key = jax.random.key(0)  # A trial step finds shapes that do not fit.
-        with explained_tracing():
-            jax.eval_shape(lambda: method.step(method.init(start, objective, key)[0], objective, key, 1))
-            require_repeatable(
-                lambda: Graph.trace(lambda x: [Oracle(objective, self.layout, key).value(x)], self.start)
-            )
+        key = jax.random.key(0)
+
+        def trial_step() -> Array:
+            """It finds shapes that do not fit."""
+            return method.step(method.init(start, objective, key)[0], objective, key, 1)[0].x
+
+        trace_faithfully(lambda: Traced.of(trial_step), (method, objective), np.float64)
         if (
             n is None
             and len({float(self.gain.radius(jnp.asarray(self.start), jnp.zeros(()), 10**k)) for k in range(10)}) > 1
@@ -138,7 +143,7 @@ class Field:
 
 def _as_numpy(fn: Callable[..., Any], probe: _Probe) -> Callable[..., Any]:
     """`fn` with its first argument fixed. It is compiled at its first call, for arguments of those shapes."""
-    leaves, structure = jax.tree.flatten(jax.device_put(probe))
+    leaves, structure = jax.tree.flatten(jax.device_put(jax.tree.map(own_view, probe)))
     programs: list[Callable[..., Any]] = []
 
     def on_leaves(leaves: list[Array], *args: Array) -> Any:
@@ -146,8 +151,7 @@ def _as_numpy(fn: Callable[..., Any], probe: _Probe) -> Callable[..., Any]:
 
     def call(*args: np.ndarray) -> Any:
         if not programs:
-            with explained_tracing():
-                programs.append(compiled(on_leaves, leaves, *args))
+            programs.append(compiled(on_leaves, leaves, *args))
         return jax.tree.map(np.asarray, programs[0](leaves, *args))
 
     return call

@@ -6,7 +6,8 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxsim.methods import geometry
-from jaxsim.objectives.base import Function, Oracle
+from jaxsim.objectives.base import Function
+from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.base import Number, PyTree
 from jaxsim.parts.layout import Layout, ravel
 

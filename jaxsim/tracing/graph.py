@@ -1,8 +1,6 @@
-"""Traced programs: making, walking and identifying them."""
+"""Traced programs: making and walking them."""
 
-import contextlib
 import dataclasses
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxsim.parts.streams import plain_leaves
+from jaxsim.tracing import marks
 
 Rule = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 
@@ -31,6 +29,8 @@ class Graph:
 
     jaxpr: Jaxpr
     consts: list[Any]
+    digests: dict[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    """Those that have been computed."""
 
     @classmethod
     def trace(cls, fn: Callable[..., Sequence[Any]], *args: Any) -> "Graph":
@@ -59,6 +59,16 @@ def bind(eqn: JaxprEqn, args: Sequence[Any]) -> list[Any]:
 def instead(fn: Callable[..., Any], eqn: JaxprEqn, args: list[Any], rule: Rule) -> list[Any]:
     """In place of an operation, `fn`, with the rule applied to its own operations."""
     return Graph.trace(lambda *ins: [fn(*ins)], *(var.aval for var in eqn.invars))(*args, rule=rule)
+
+
+def called_graph(eqn: JaxprEqn) -> Graph:
+    return Graph.of(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"])
+
+
+def mark_of(eqn: JaxprEqn) -> str | None:
+    """The name of the function in `marks` that this calls, if it calls one."""
+    name = eqn.params.get("name") if eqn.primitive.name == "jit" else None
+    return name if name in (marks.STEP_KEY, marks.ALL_FINITE) else None
 
 
 def is_elementwise(eqn: JaxprEqn) -> bool:
@@ -130,8 +140,8 @@ def evaluate(graph: Graph, inputs: Sequence[Any], rule: Rule) -> list[Any]:
         env = dict(zip(graph.inputs, inputs, strict=True))
         for eqn in live_equations(graph.jaxpr):
             args = read(env, eqn.invars)
-            if eqn.primitive.name in CALLS:
-                inner = Graph.of(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"])
+            if eqn.primitive.name in CALLS and not mark_of(eqn):
+                inner = called_graph(eqn)
                 outs: Sequence[Any] = run(inner, [*inner.consts, *args])
             elif eqn.effects:
                 outs = rule(eqn, args)
@@ -153,68 +163,9 @@ def all_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from all_equations(inner)
 
 
-def calls_python(graph: Graph) -> bool:
-    """Whether the program calls back into Python, so that its text does not say all that it does."""
-    return any("callback" in eqn.primitive.name or eqn.effects for eqn in all_equations(graph.jaxpr))
-
-
-def array_digest(value: Any) -> str:
-    array = np.asarray(plain_leaves(value)[0])
-    return f"{array.dtype}{list(array.shape)}:{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
-
-
-def digest(graph: Graph, *, consts: bool) -> str:
-    """Names a program by its operations and literals, and with `consts` by the arrays that it closed over too."""
-    words = [array_digest(const) for const in graph.consts] if consts else []
-    numbers = {var: i for i, var in enumerate(graph.inputs)}
-
-    def name(atom: Any) -> str:
-        value = array_digest(atom.val) if isinstance(atom, Literal) else numbers.setdefault(atom, len(numbers))
-        return f"{value}:{atom.aval.str_short()}"
-
-    def spell(param: Any) -> str:
-        if isinstance(param, Jaxpr | ClosedJaxpr):
-            return digest(Graph.of(param), consts=True)
-        if isinstance(param, tuple | list):
-            return str([spell(item) for item in param])
-        if isinstance(param, np.ndarray):
-            return array_digest(param)
-        text = repr(param)
-        return type(param).__name__ if " at 0x" in text else text
-
-    words += map(name, graph.inputs)
-    for eqn in graph.jaxpr.eqns:
-        params = {
-            k: v for k, v in eqn.params.items() if eqn.primitive.name not in CALLS or k in ("jaxpr", "call_jaxpr")
-        }
-        words += [eqn.primitive.name, *map(name, [*eqn.invars, *eqn.outvars])]
-        words += [f"{key}={spell(params[key])}" for key in sorted(params)]
-    words += map(name, graph.jaxpr.outvars)
-    return hashlib.sha256(" ".join(words).encode()).hexdigest()
-
-
-@contextlib.contextmanager
-def explained_tracing() -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, jax.errors.JAXIndexError) as error:
-        if type(error) is TypeError and "converted to Python scalars" not in str(error):
-            raise
-        raise TypeError(
-            f"JAX cannot trace the objective, a record or the method: {str(error).splitlines()[0].rstrip('.')}. "
-            "Use jax.numpy in place of numpy and math, and jnp.where in place of `if`. A parameter that sets a shape "
-            "belongs in functools.partial, or in a js.static() field. "
-            "For a function that JAX cannot trace, use js.minimize."
-        ) from error
-
-
-def require_repeatable(trace: Callable[[], Graph]) -> None:
-    """A traced function runs once, so what it draws outside JAX would be frozen into the program."""
-    first, second = trace(), trace()
-    if digest(first, consts=False) != digest(second, consts=False) or not all(
-        a is b or array_digest(a) == array_digest(b) for a, b in zip(first.consts, second.consts, strict=True)
-    ):
-        raise ValueError(
-            "The objective changes from call to call, as it does if it draws from numpy.random. JAX would freeze one "
-            "draw for all steps and runs. Use js.Noisy, js.Stochastic with its key, or js.minimize."
-        )
+def all_constants(graph: Graph) -> Iterator[Any]:
+    """The arrays that a program closed over, with those of the jitted functions that it calls."""
+    yield from graph.consts
+    for eqn in all_equations(graph.jaxpr):
+        if eqn.primitive.name in CALLS:
+            yield from called_graph(eqn).consts

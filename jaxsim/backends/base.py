@@ -1,0 +1,180 @@
+"""What a back end is. A lane is one run at one point of a sweep, and a tile is the lanes of one call."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsim.compiler.cache import cached, name_of
+from jaxsim.compiler.cost import estimate
+from jaxsim.compiler.lapack import leaving_threads_free
+from jaxsim.host import cores
+from jaxsim.parts.names import Arrays
+from jaxsim.run.program import Program
+from jaxsim.tracing.graph import Graph
+
+LONGEST_STRETCH = 2**18
+_MOST_STOPS = 4_096
+CALL_OVERHEAD = 5_000
+"""What it costs XLA's runtime to take one step of a loop, in cheap operations on one number."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """The size of a job."""
+
+    points: int
+    runs: int
+    shared_numbers: int
+    """How many numbers one point's settings hold."""
+    swept_bytes: int
+    """The size of those that differ between points."""
+    devices: Sequence[Any]
+    processes: int
+
+    @property
+    def lanes(self) -> int:
+        return self.points * self.runs
+
+    @property
+    def is_on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    @property
+    def threads(self) -> int:
+        """How many tiles a process works on at once."""
+        return max(cores(), len(self.devices)) if self.is_on_cpu else len(self.devices)
+
+    @property
+    def workers(self) -> int:
+        return self.threads * self.processes
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    """How a back end wants a job cut up."""
+
+    tiles: list[range]
+    """The lanes of each tile, with the points in order and each point's runs together."""
+    width: int
+    """Lanes in a call. A short tile is padded with copies of its last lane."""
+    one_point: bool
+    """Whether each tile lies within one point of the sweep, so that its lanes share the swept numbers."""
+    stretch: int
+    """The most ticks in a call. Calls end at its multiples, so a resumed job repeats an unbroken one exactly."""
+    stops: int
+    """The most legs in a call."""
+
+
+class Inputs(NamedTuple):
+    """What does not change while a tile runs. Arrays that differ between lanes have the lane as their first axis."""
+
+    constants: list[list[Any]]
+    """The program's."""
+    shared: Arrays
+    """The numbers that all the lanes have in common."""
+    own: Arrays
+    """The other numbers."""
+    words: Any
+    """The word of each lane's key."""
+
+
+class Schedule(NamedTuple):
+    """One call's work, in legs. Its arrays have `Tiling.stops` entries, so that every call has the same shapes."""
+
+    legs: Any
+    """How many entries are used."""
+    firsts: Any
+    """The first tick of each leg."""
+    lasts: Any
+    """Its last tick. A leg with last < first takes no step."""
+    wanted: Arrays
+    """By record, whether to sample it at the end of each leg."""
+
+
+class Stretch(NamedTuple):
+    """What one call gives, with the lane as the first axis."""
+
+    carry: Arrays
+    samples: Arrays
+    """By record, (lane, leg, …). Only the wanted legs mean anything."""
+
+
+class Backend:
+    """A subclass sets `tiling`, and writes `compile` and `advance`."""
+
+    name: ClassVar[str]
+    tiling: Tiling
+
+    def __init__(self, program: Program, workload: Workload) -> None:
+        self.program, self.workload = program, workload
+        self.cost = estimate(program.step.graph.jaxpr)
+        self._step_names = tuple(name_of(graph) for graph in program.graphs[1:])
+        self._compiled: dict[Hashable, Any] = {}
+
+    def compile(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> None:
+        """Get ready for calls like this, or raise if this back end cannot run the program."""
+        raise NotImplementedError
+
+    def advance(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> Stretch:
+        """Take a tile through a schedule. The carry comes and goes as NumPy arrays. Threads may call this at once."""
+        raise NotImplementedError
+
+    @property
+    def carry_bytes(self) -> int:
+        return size_in_bytes(self.program.init.shapes)
+
+    @property
+    def sample_bytes(self) -> int:
+        return size_in_bytes([sample.shapes for sample in self.program.samples.values()])
+
+    def cut(self, most_lanes: int, *, one_point: bool) -> list[range]:
+        """Tiles of one size, or nearly, and of such a number that each worker gets an equal share."""
+        workload, workers = self.workload, self.workload.workers
+        length = workload.runs if one_point else workload.lanes
+        rows, count = workload.lanes // length, math.ceil(length / most_lanes)
+        is_worth_sharing = self.cost.work * length > workers * CALL_OVERHEAD
+        if rows < 4 * workers and is_worth_sharing:
+            count += -count % (workers // math.gcd(workers, rows))
+        size = math.ceil(length / count)
+        starts = range(0, workload.lanes, length)
+        return [range(row + i, row + min(i + size, length)) for row in starts for i in range(0, length, size)]
+
+    def stops_within(self, buffer_bytes: int, lanes: int) -> int:
+        return int(np.clip(buffer_bytes // (self.sample_bytes * lanes), 1, _MOST_STOPS)) if self.sample_bytes else 1
+
+    def compiled(self, variant: Hashable, device: Any, fn: Callable[..., Any], options: Any, *args: Any) -> Any:
+        """`fn`, which runs the program in a way that `variant` names, compiled for arguments like these."""
+        if (variant, device) not in self._compiled:
+            name = (self.name, variant, self._step_names)
+            self._compiled[variant, device] = compile_once(name, device, fn, options, *args)
+        return self._compiled[variant, device]
+
+
+def compile_once(name: Hashable, device: Any, fn: Callable[..., Any], options: Any, *args: Any) -> Any:
+    """`fn` compiled for this device and for arguments like these. `name` must say all that it computes."""
+    leaves, structure = jax.tree.flatten(args)
+
+    def build() -> Any:
+        place = jax.sharding.SingleDeviceSharding(device)
+        like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), args)
+        # The caller's strict promotion rules are for the caller's code, which is traced by now.
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            is_cpu = device.platform == "cpu"
+            traced = jax.jit(fn, compiler_options=options if is_cpu else None, out_shardings=place).trace(*like)
+        program = traced.lower().compile()
+        return leaving_threads_free(program, Graph.of(traced.jaxpr)) if is_cpu else program
+
+    return cached((name, device, str(options), structure, *((leaf.shape, leaf.dtype) for leaf in leaves)), build)
+
+
+def stretch_for(work: float, step_work: float) -> int:
+    """The power of two whose steps take about so much work."""
+    return 2 ** int(np.clip(math.log2(work / step_work), 0, math.log2(LONGEST_STRETCH)))
+
+
+def size_in_bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

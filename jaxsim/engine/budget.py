@@ -1,0 +1,70 @@
+"""How many steps fit in a budget, for a method whose cost follows from the step number."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxsim.compiler.cache import compiled
+from jaxsim.parts.names import Arrays
+from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.run.meter import MOST_FREE_STEPS
+from jaxsim.run.outline import STEP_NUMBER
+from jaxsim.run.program import Program
+from jaxsim.run.run import CHARGED, spent
+
+_CHUNK = 2**16
+
+
+def price_paths(program: Program, numbers: Arrays) -> set[str]:
+    """The numbers that the cost of a step depends on."""
+    if program.price is None:
+        return set()
+    return {path for path, is_read in program.price.reads(numbers, STEP_NUMBER)[0].items() if is_read}
+
+
+def endless_error(method: str) -> ValueError:
+    return ValueError(
+        f"{method} takes {MOST_FREE_STEPS:,} steps without spending any of its budget, so it might never end. "
+        "Give steps in place of budget, or a budget that it uses up."
+    )
+
+
+def steps_within(program: Program, numbers: Arrays, budgets: Arrays, method: str) -> Arrays:
+    """For each array of budgets, the most steps that fit in each. One below the cost of the opening gets step 0."""
+    outline, largest = program.outline, max(int(each.max()) for each in budgets.values())
+    if (opening := spent(outline.opening_counts)) > largest:
+        raise ValueError(f"{method} spends {opening:,} evaluations before its first step, and budget is {largest:,}.")
+    if not outline.steady_counts.keys() >= set(CHARGED):
+        steps = {name: np.zeros_like(each) for name, each in budgets.items()}
+        for totals in _running_totals(program, numbers, largest, method):
+            for name, each in budgets.items():
+                steps[name] += totals.searchsorted(each, "right")
+        return steps
+    charged = [outline.steady_counts[name] for name in CHARGED if outline.steady_counts[name].rate > 0]
+    if not charged:
+        raise endless_error(method)
+    return {
+        name: np.min([(each - count.opening) // count.rate for count in charged], axis=0).clip(min=0)
+        for name, each in budgets.items()
+    }
+
+
+def _running_totals(program: Program, numbers: Arrays, budget: int, method: str) -> Iterator[np.ndarray]:
+    """What is spent after each step from the first, in chunks, until that passes the budget."""
+    assert program.price is not None
+    steps = np.arange(1, _CHUNK + 1)
+    prices = compiled(jax.vmap(program.price, (None, 0)), numbers, steps)
+    totals = {name: np.array([program.outline.opening_counts[name]]) for name in CHARGED}
+    free_steps = 0
+    while (before := spent(totals)[-1]) <= budget:
+        if steps[-1] > MAX_STEPS:
+            raise ValueError(f"{method} needs over {MAX_STEPS:,} steps to spend a budget of {budget:,}.")
+        totals = {
+            name: totals[name][-1] + np.cumsum(np.asarray(price)) for name, price in prices(numbers, steps).items()
+        }
+        free_steps = free_steps + _CHUNK if spent(totals)[-1] == before else 0
+        if free_steps >= MOST_FREE_STEPS:
+            raise endless_error(method)
+        yield spent(totals)
+        steps = steps + _CHUNK

@@ -1,0 +1,80 @@
+"""Checkpoints of earlier formats, brought up to date."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxsim import storage
+from jaxsim.engine import identity
+from jaxsim.engine.batch import Snapshot
+from jaxsim.engine.blocks import Block, Evidence
+from jaxsim.engine.plan import Plan
+from jaxsim.parts.names import Arrays
+from jaxsim.run.records import Mean
+
+_NEVER = 2**31 - 1
+"""Format 1's `diverged_at` for a run that has not diverged."""
+
+
+def from_format_1(header: dict[str, Any], arrays: Arrays, plans: list[Plan]) -> list[Block]:
+    """Format 1 had one program, and so one set of arrays for the whole sweep. Each group gets its share."""
+    settings = dict(header["settings"]) | {"the length": "given by steps"}
+    runs, done = range(int(settings.pop("runs"))), max(header["done"], 0)
+    del settings["the state"]
+    carry, traces, ticks = (storage.under(folder, arrays) for folder in ("carry", "trace", "steps"))
+    saved_points = len(carry["diverged_at"]) // len(runs)
+    if saved_points != math.prod(plans[0].request.grid):  # The caller refuses this, and names the difference.
+        return [Block(np.arange(saved_points), runs, Evidence(settings, {}, None, None), Snapshot(done, {}, {}, {}))]
+    blocks, confirmed = [], _confirmed_integer_sweeps(settings, plans, runs)
+    for plan in plans:
+        points = plan.request.points_of(plan.group)
+        lanes = (points[:, None] * len(runs) + np.arange(len(runs))).ravel()
+        now = identity.settings_of(plan, runs)
+        own_settings = settings | {path: now[path] for path in confirmed}
+        evidence = Evidence(own_settings, {}, arrays["probe"] if points[0] == 0 else None, None)
+        own_carry = _carry({name: array[lanes] for name, array in carry.items()}, plan, done)
+        snapshot = Snapshot(done, own_carry, {name: samples[lanes] for name, samples in traces.items()}, ticks)
+        blocks.append(Block(points, runs, evidence, snapshot))
+    return blocks
+
+
+def _confirmed_integer_sweeps(settings: dict[str, str], plans: list[Plan], runs: range) -> set[str]:
+    """The paths that have the saved values along some axis. A swept integer was one setting, and is now many."""
+    values, confirmed = [identity.values_of(plan, runs) for plan in plans], set()
+    for path in settings.keys() & set.intersection(*map(set, values)):
+        for number, axis in enumerate(plans[0].request.axes):
+            column: list[Any] = [None] * len(axis)
+            for plan, own in zip(plans, values, strict=True):
+                is_swept = path in plan.group.columns and plan.group.columns[path].axis == number
+                for place, index in enumerate(plan.group.indices[number]):
+                    column[index] = own[path][place] if is_swept else own[path]
+            is_regular = len(set(map(np.shape, column))) == 1 and all(
+                isinstance(v, int | np.ndarray | np.generic) for v in column
+            )
+            if is_regular and identity.spell(np.array(column)) == settings[path]:
+                confirmed.add(path)
+    return confirmed
+
+
+def _carry(old: Arrays, plan: Plan, done: int) -> Arrays:
+    outline = plan.program.outline
+    diverged = old["diverged_at"] != _NEVER
+    taken = np.minimum(old.pop("diverged_at"), done)
+    new = old | {"diverged": diverged, "taken": taken}
+    for name, rate in outline.rates.items():  # Format 1 left out what every step adds alike.
+        if name in outline.steady_counts:
+            new.pop(f"counts.{name}", None)
+        elif f"counts.{name}" in new:
+            new[f"counts.{name}"] += rate * taken.astype(np.int64)
+    for name, record in plan.setup.record.items():
+        if isinstance(record, Mean) and f"totals.{name}" in new:
+            terms = max(min(record.until or done, done) - record.after, 0)
+            new[f"totals.{name}.sum"] = new.pop(f"totals.{name}")
+            new[f"totals.{name}.terms"] = np.full(len(taken), terms, np.int32)
+    if outline.is_delicate:  # A diverged run's state means nothing, but must now be harmless.
+        for name in new:
+            if name.startswith("state."):
+                new[name][diverged] = new[name][np.argmin(diverged)]
+        new["start"] = new["state.x"]
+    return new

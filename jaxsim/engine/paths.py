@@ -1,0 +1,74 @@
+"""Dotted paths to settings, such as "method.gain.eps"."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from jaxsim.parts.base import Part
+from jaxsim.parts.names import named_leaves
+from jaxsim.run.setup import Setup
+
+Keys = tuple[str, ...]
+_WRAPPED = ("objective", "fn")
+"""The parameters of a wrapped objective can be named without these fields of its wrappers."""
+
+
+def _children(node: Any) -> dict[str, Any]:
+    if isinstance(node, Part):
+        return {name: value for name, value in vars(node).items() if not (isinstance(node, Setup) and name == "record")}
+    named = named_leaves(node, is_leaf=lambda child: child is not node)
+    return {name: child for name, child in named.items() if child is not node}
+
+
+def _search(node: Any, path: str) -> Keys | None:
+    children = _children(node)
+    if path in children:
+        return (path,)
+    for name, child in children.items():
+        if path.startswith(name + ".") and (rest := _search(child, path.removeprefix(name + "."))):
+            return (name, *rest)
+    for name in _WRAPPED:
+        is_wrapper = isinstance(children.get(name), Part) and not isinstance(node, Setup)
+        if is_wrapper and (rest := _search(children[name], path)):
+            return (name, *rest)
+    return None
+
+
+def _all_paths(node: Any) -> Iterator[str]:
+    for name, child in _children(node).items():
+        yield name
+        yield from (f"{name}.{path}" for path in _all_paths(child))
+
+
+def resolve(setup: Setup, path: Any) -> Keys:
+    """The fields and keys that lead to a setting."""
+    if isinstance(path, str) and (keys := _search(setup, path)):
+        return keys
+    known = list(_all_paths(setup))
+    close = difflib.get_close_matches(str(path), known, n=1)
+    raise ValueError(
+        f"The sweep path {path!r} names no setting of {type(setup.method).__name__} or of the objective. "
+        f"{f'Did you mean {close[0]!r}? ' if close else ''}These can be swept: {', '.join(known)}. "
+        "Wrap a function in js.Objective to expose its parameters."
+    )
+
+
+def setting_at(node: Any, keys: Keys) -> Any:
+    return setting_at(_children(node)[keys[0]], keys[1:]) if keys else node
+
+
+def replaced(node: Any, keys: Keys, value: Any) -> Any:
+    """A copy with another value at these keys."""
+    if not keys:
+        return value
+    children = _children(node)
+    children[keys[0]] = replaced(children[keys[0]], keys[1:], value)
+    if isinstance(node, Part):
+        return node.with_setting(keys[0], children[keys[0]])
+    return jax.tree.structure(node, is_leaf=lambda child: child is not node).unflatten(children.values())
+
+
+def is_within(path: str, outer: str) -> bool:
+    return path == outer or path.startswith(outer + ".")

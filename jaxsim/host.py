@@ -1,0 +1,65 @@
+"""What this process may use of its machine. Under Slurm or Docker, a control group sets that."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import psutil
+
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+_users_of_jax: set[int] = set()
+"""The ids of this process and of those that it was forked from, if they have computed anything."""
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control group and of those around it, in either version of the interface."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (CONTROL_GROUPS / controllers / folder for folder in (own, *own.parents))
+
+
+def _words(folder: Path, *names: str) -> list[str]:
+    return [word for name in names if (folder / name).exists() for word in (folder / name).read_text().split()]
+
+
+def cores() -> int:
+    """How many cores this process can keep busy."""
+    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _groups("cpu"):
+        match _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period] if quota.isdigit():
+                counts.append(math.ceil(int(quota) / int(period)))
+    return min(counts)
+
+
+def free_memory() -> int:
+    """How many more bytes this process can take."""
+    amounts = [psutil.virtual_memory().available]
+    for folder in _groups("memory"):
+        match _words(folder, "memory.max", "memory.current", "memory.limit_in_bytes", "memory.usage_in_bytes"):
+            case [limit, used] if limit.isdigit():
+                words = _words(folder, "memory.stat")
+                statistics = dict(zip(words[::2], words[1::2], strict=True))
+                reclaimable = statistics.get("total_inactive_file", statistics.get("inactive_file", 0))
+                amounts.append(int(limit) - int(used) + int(reclaimable))
+    return max(min(amounts), 0)
+
+
+def refuse_forked_process() -> None:
+    """A fork copies JAX's state but not its threads, so any computation would wait for ever."""
+    was_used_before_fork = bool(_users_of_jax - {os.getpid()})
+    if not _users_of_jax:
+        jax.local_devices()  # This starts JAX's threads, unless the parent process had started them.
+        was_used_before_fork = psutil.Process().num_threads() <= threading.active_count()
+    if was_used_before_fork:
+        raise RuntimeError(
+            "This process was forked from one that had used JAX, which cannot run after a fork. "
+            "Start workers with multiprocessing.get_context('spawn')."
+        )
+    _users_of_jax.add(os.getpid())

@@ -1,0 +1,1 @@
+"""What one run is, in plain JAX. It knows nothing of batches or speed."""

@@ -1,0 +1,128 @@
+"""A run's functions, traced. This is what back ends are given: its numbers and its carry are flat dicts by name."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxsim.objectives.oracle import Oracle
+from jaxsim.parts.names import Arrays, from_arrays, to_arrays, with_leaves
+from jaxsim.run.meter import Meter
+from jaxsim.run.outline import STEP_NUMBER, WORD, Outline, rehearse
+from jaxsim.run.run import CHARGED, Carry, Run
+from jaxsim.run.setup import Calls, Setup
+from jaxsim.tracing.graph import Graph
+from jaxsim.tracing.marks import jaxsim_step_key
+from jaxsim.tracing.repeatable import trace_faithfully
+from jaxsim.tracing.traced import Traced
+from jaxsim.tracing.user_code import read_afresh
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A tick is a step or, under a `Meter`, an evaluation. Only `init` takes the numbers of theta0."""
+
+    init: Traced
+    """(numbers, word) → carry"""
+    step: Traced
+    """(numbers, carry, word, tick) → carry"""
+    samples: dict[str, Traced]
+    """By record, (numbers, carry, tick) → an array"""
+    carry: Carry
+    """With shapes in place of arrays."""
+    outline: Outline
+    price: Traced | None
+    """Under a budget, (numbers, n) → the counts that step n adds, if they follow from those alone."""
+    is_metered: bool
+
+    @property
+    def functions(self) -> dict[str, Traced]:
+        samples = {f"the trace {name!r}": sample for name, sample in self.samples.items()}
+        return {"theta0 or the method's init": self.init, "the method or a record": self.step, **samples}
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [function.graph for function in self.functions.values()]
+
+    @property
+    def constants(self) -> list[list[Any]]:
+        """For the step and then each sample, the arrays that it closed over."""
+        return [function.graph.consts for function in (self.step, *self.samples.values())]
+
+    def with_constants(self, constants: list[list[Any]]) -> "Program":
+        step, *samples = map(Traced.with_constants, (self.step, *self.samples.values()), constants)
+        return dataclasses.replace(self, step=step, samples=dict(zip(self.samples, samples, strict=True)))
+
+
+def without_start(numbers: Arrays) -> Arrays:
+    return {name: value for name, value in numbers.items() if name.partition(".")[0] != "theta0"}
+
+
+def trace_program(setup: Setup, numbers: Arrays, dtype: np.dtype, *, on_budget: bool) -> Program:
+    """The program of runs with these settings. `numbers` are examples of the settings' leaves, by path."""
+    calls_with = functools.partial(_calls, setup, dtype)
+    return trace_faithfully(lambda: _trace(calls_with, numbers, on_budget), setup, dtype)
+
+
+def trace_objective(setup: Setup, numbers: Arrays, dtype: np.dtype, program: Program) -> Traced:
+    """(numbers, carry, word) → one measurement where the run stands."""
+
+    def measure(numbers: Arrays, arrays: Arrays, word: Array) -> Array:
+        state, key = from_arrays(program.carry, arrays).state, jaxsim_step_key(word, np.int64(0))
+        oracle = Oracle(_calls(setup, dtype, numbers).setup.objective, state.layout, key)
+        with jax.enable_x64(dtype == np.float64):
+            return oracle.measure_from(state.objective_state, state.x, 0).value
+
+    return read_afresh(lambda: Traced.of(measure, without_start(numbers), program.init.shapes, WORD), dtype)
+
+
+def _calls(setup: Setup, dtype: np.dtype, numbers: Arrays) -> Calls:
+    return Calls(with_leaves(setup, numbers), dtype)
+
+
+def _trace(calls_with: Callable[[Arrays], Calls], numbers: Arrays, on_budget: bool) -> Program:
+    outline, step_numbers = rehearse(calls_with, numbers), without_start(numbers)
+    price = _trace_price(outline, numbers) if on_budget else None
+    is_metered = on_budget and price is None
+
+    def run_with(numbers: Arrays) -> Run | Meter:
+        run = Run(calls_with(numbers), outline, on_budget)
+        return Meter(run) if is_metered else run
+
+    def step(numbers: Arrays, arrays: Arrays, word: Array, tick: Array) -> Arrays:
+        return to_arrays(run_with(numbers).step(from_arrays(first.shapes, arrays), word, tick))
+
+    def sample(name: str, numbers: Arrays, arrays: Arrays, tick: Array) -> Array:
+        return run_with(numbers).sample(name, from_arrays(first.shapes, arrays), tick)
+
+    first = Traced.of(lambda numbers, word: run_with(numbers).init(word), numbers, WORD)
+    init = Traced.of(lambda numbers, word: to_arrays(first(numbers, word)), numbers, WORD)
+    sampled = sorted(name for name, watcher in calls_with({}).setup.record.items() if watcher.is_sampled)
+    return Program(
+        init=init,
+        step=Traced.of(step, step_numbers, init.shapes, WORD, STEP_NUMBER),
+        samples={
+            name: Traced.of(functools.partial(sample, name), step_numbers, init.shapes, STEP_NUMBER) for name in sampled
+        },
+        carry=first.shapes,
+        outline=outline,
+        price=price,
+        is_metered=is_metered,
+    )
+
+
+def _trace_price(outline: Outline, numbers: Arrays) -> Traced | None:
+    def charges(*args: Any) -> Arrays:
+        counts = outline.rehearsal(*args)["counts"]
+        return {name: counts[name] for name in CHARGED}
+
+    like = (numbers, outline.state, WORD, STEP_NUMBER)
+    whole = Traced.of(charges, *like)
+    _, reads_state, reads_word, _ = whole.reads(*like)
+    if reads_word or any(jax.tree.leaves(reads_state)) or not outline.opening_counts.keys() >= set(CHARGED):
+        return None
+    return Traced.of(lambda numbers, n: whole(numbers, outline.state, WORD, n), numbers, STEP_NUMBER)

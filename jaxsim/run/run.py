@@ -1,0 +1,159 @@
+"""One run: `init`, then `step` for n = 1, 2, …, with `sample` wherever a trace asks.
+
+This is all that `simulate` means. Back ends repeat these functions over many runs, and may only make that faster.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsim.methods.base import State
+from jaxsim.objectives.oracle import Shield
+from jaxsim.parts import streams
+from jaxsim.parts.base import PyTree
+from jaxsim.parts.layout import Layout, ravel
+from jaxsim.run.outline import Outline
+from jaxsim.run.records import Record
+from jaxsim.run.setup import Calls
+from jaxsim.tracing.marks import jaxsim_all_finite
+
+CHARGED = ("evaluations", "gradient_evaluations")
+"""Neither of these counts may pass a budget."""
+
+
+class Carry(NamedTuple):
+    """All that a run keeps between steps."""
+
+    state: State
+    """The iterate, the method's memory and the objective's. After a divergence it means nothing."""
+    diagnostics: dict[str, Array]
+    """The last step's, if a trace may read them."""
+    counts: dict[str, Array]
+    """Those that are not steady."""
+    totals: dict[str, PyTree]
+    """By record."""
+    diverged: Array
+    taken: Array
+    """How many steps the run has taken. The one at which it diverged is its last."""
+    start: Array | None = None
+    """The first iterate, if the run needs a `Shield`."""
+    next_due: Array | None = None
+    """Under a `Meter`, the least budget in which the next step may fit."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Its functions are pure. Their `word` is that of the run's key, which with n fixes every draw."""
+
+    calls: Calls
+    outline: Outline
+    on_budget: bool
+    """Whether records count evaluations in place of steps."""
+
+    def init(self, word: Array) -> Carry:
+        theta0 = self.calls.start(word)
+        start = ravel(theta0) if self.outline.is_delicate else None
+        state, info = self.calls.init(theta0, word, _shield(start, is_running=jnp.asarray(True)))
+        varying = [name for name in self.outline.count_names if name not in self.outline.steady_counts]
+        carry = Carry(
+            state=state,
+            diagnostics=jax.tree.map(_blank, self.outline.diagnostics),
+            counts={name: jnp.asarray(info.counts.get(name, 0)).astype(np.int64) for name in varying},
+            totals={},
+            diverged=~jaxsim_all_finite(*info.watched),
+            taken=jnp.zeros((), np.int32),
+            start=start,
+        )
+        totals = {
+            name: record.init(self._value(name, carry, 0).astype(np.float64)) for name, record in self._records.items()
+        }
+        return jax.tree.map(_strong, self._kept(carry._replace(totals=totals)))
+
+    def step(self, old: Carry, word: Array, n: Array) -> Carry:
+        """A run diverges at the first step with a measurement or an iterate that is not finite."""
+        was_running = ~old.diverged
+        state, info = self.calls.step(old.state, word, n, _shield(old.start, was_running))
+        is_running = was_running & jaxsim_all_finite(*info.watched)
+        added = {name: jnp.asarray(info.counts.get(name, 0)).astype(np.int64) for name in old.counts}
+        new = old._replace(
+            state=state,
+            diagnostics=info.diagnostics,
+            counts={name: count + jnp.where(was_running, added[name], 0) for name, count in old.counts.items()},
+            diverged=~is_running,
+            taken=old.taken + was_running.astype(np.int32),
+        )
+        totals = {
+            name: record.update(old.totals[name], self._value(name, new, n).astype(np.float64), self.clock(new, n))
+            for name, record in self._records.items()
+        }
+        new = _in_types_of(old, self._kept(new._replace(totals=totals)))
+        for name, record in self._records.items():
+            if record.outlives_divergence:
+                new.totals[name] = choose(is_running, new.totals[name], old.totals[name])
+        if self.outline.is_delicate:  # The method's own loops must not be given NaN either.
+            new = new._replace(state=choose(is_running, new.state, old.state))
+        return new
+
+    def sample(self, name: str, carry: Carry, n: Array) -> Array:
+        """What the result keeps after step n, for a trace or a record with `at`."""
+        if name in self._records:
+            return jnp.asarray(self._records[name].finish(carry.totals[name], self.clock(carry, n)), np.float64)
+        return self._value(name, carry, n)
+
+    def clock(self, carry: Carry, n: Any) -> Array:
+        """The time after step n, as records count it."""
+        return spent(all_counts(self.outline, carry.counts, n)) if self.on_budget else n
+
+    @property
+    def _records(self) -> dict[str, Record]:
+        return {name: record for name, record in self.calls.setup.record.items() if isinstance(record, Record)}
+
+    def _value(self, name: str, carry: Carry, n: Any) -> Array:
+        state = carry.state
+        if shield := _shield(carry.start, is_running=~carry.diverged):
+            state = state.replace(x=shield.harmless(state.x))
+        return self.calls.watch(name, state, carry.diagnostics, all_counts(self.outline, carry.counts, n), n)[0]
+
+    def _kept(self, carry: Carry) -> Carry:
+        """Records read the diagnostics within the step, so only a trace needs them afterwards."""
+        traces = [watcher for name, watcher in self.calls.setup.record.items() if name not in self._records]
+        return carry if any(trace.whole_step for trace in traces) else carry._replace(diagnostics={})
+
+
+def all_counts(outline: Outline, varying: dict[str, Any], taken: Any) -> dict[str, Any]:
+    """Every count after so many steps, for one run or for NumPy arrays of runs."""
+    steady = {name: opening + rate * taken for name, (opening, rate) in outline.steady_counts.items()}
+    return {name: (steady | varying)[name] for name in outline.count_names}
+
+
+def spent(counts: dict[str, Any]) -> Any:
+    """What these counts take of a budget."""
+    first, second = (counts[name] for name in CHARGED)
+    return first + (second - first) * (second > first)
+
+
+def choose(condition: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def _shield(start: Array | None, is_running: Array) -> Shield | None:
+    return None if start is None else Shield(start, is_running)
+
+
+def _blank(like: Any) -> Array:
+    return jnp.full(like.shape, np.nan if like.dtype.kind == "f" else 0, like.dtype)
+
+
+def _strong(leaf: Any) -> Array:
+    return leaf if streams.is_key(leaf) else jnp.asarray(leaf, jnp.result_type(leaf))
+
+
+def _in_types_of(old: Carry, new: Carry) -> Carry:
+    if Layout.of(old) != Layout.of(new):
+        before, after = (jax.tree.map(jnp.shape, (c.state.x, c.state.memory, c.totals)) for c in (old, new))
+        raise ValueError(f"A step must keep the shapes of the iterate, memory and totals, but {before} became {after}.")
+    return jax.tree.map(lambda a, b: b if streams.is_key(a) else jnp.asarray(b, a.dtype), old, new)

@@ -1,0 +1,112 @@
+"""The settings of one run, and the only calls into them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxsim.methods.base import Info, Method, State
+from jaxsim.objectives.base import has_common_noise
+from jaxsim.objectives.oracle import Shield
+from jaxsim.parts import streams
+from jaxsim.parts.base import Part, PyTree, parts_of
+from jaxsim.parts.layout import Layout, is_model, map_coordinates, ravel
+from jaxsim.run.records import Record, Step, Trace, identity
+from jaxsim.tracing.marks import jaxsim_step_key
+from jaxsim.tracing.user_code import user_code
+
+_START_STREAM = np.uint32(0x85EBCA6B)
+
+
+class Setup(Part):
+    """One run's settings, as `simulate` takes them."""
+
+    method: Method
+    objective: Any
+    theta0: PyTree
+    record: dict[str, Record | Trace]
+
+
+def is_drawn(theta0: PyTree) -> bool:
+    """Whether the start is a function of a key."""
+    return callable(theta0) and not is_model(theta0)
+
+
+class View(NamedTuple):
+    """How the value of a record's function was laid out, before it was made one array."""
+
+    layout: Layout
+    is_like_theta: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Calls:
+    """Calls the user's code, with `dtype` as JAX's default. The run's own sums and counts stay 64 bits wide."""
+
+    setup: Setup
+    dtype: np.dtype
+
+    def start(self, word: Array) -> PyTree:
+        """theta0 of the run with this key word."""
+        if not is_drawn(self.setup.theta0):
+            return self.setup.theta0
+        key = jaxsim_step_key(word, np.int64(0))
+        with self._defaults(), user_code():
+            start = streams.call_with_key(self.setup.theta0, jax.random.fold_in(key, _START_STREAM))
+            if isinstance(start, list) and not any(map(jnp.ndim, jax.tree.leaves(start))):
+                start = jnp.array(start)
+            return map_coordinates(lambda leaf: jnp.asarray(leaf, self.dtype), start)
+
+    def init(self, start: PyTree, word: Array, shield: Shield | None) -> tuple[State, Info]:
+        key, options = jaxsim_step_key(word, np.int64(0)), {} if shield is None else {"shield": shield}
+        with self._method_context():
+            return self.setup.method.init(start, self.setup.objective, key, **options)
+
+    def step(self, state: State, word: Array, n: Array, shield: Shield | None) -> tuple[State, Info]:
+        method, objective = self.setup.method, self.setup.objective
+        options: dict[str, Any] = {} if shield is None else {"shield": shield}
+        if has_common_noise(objective):
+            options["common_key"] = jaxsim_step_key(word, jnp.asarray(method.comparison(n), np.int64))
+        key, n = jaxsim_step_key(word, n), self._narrow(n)
+        with self._method_context():
+            return method.step(state, objective, key, n, **options)
+
+    def watch(
+        self, name: str, state: State, diagnostics: dict[str, Array], counts: dict[str, Any], n: Any
+    ) -> tuple[Array, View]:
+        """What the record of this name sees, as one array of floats. A pytree, or anything like θ, is flattened."""
+        watcher, seen = self.setup.record[name], state.theta
+        if watcher.whole_step:
+            counts = jax.tree.map(self._narrow, counts)
+            seen = Step(seen, self._narrow(n), state, diagnostics, counts, self.setup.method, self.setup.objective)
+        with self._defaults(), user_code():
+            value = watcher.fn(seen)
+        layout = Layout.of(value)
+        is_like_theta = layout == state.layout and (layout.shapes != ((),) or watcher.fn is identity)
+        is_one_array = jax.tree_util.treedef_is_leaf(layout.structure) and not is_like_theta
+        array = jnp.asarray(value) if is_one_array else ravel(value)
+        if jnp.iscomplexobj(array):
+            raise TypeError(f"The record {name!r} gives complex numbers. Keep their real and imaginary parts.")
+        # Integers and flags are kept as float64, which holds them exactly and can read +inf.
+        return array.astype(self.dtype if array.dtype.kind == "f" else np.float64), View(layout, is_like_theta)
+
+    def _narrow(self, count: Any) -> Array:
+        return jnp.asarray(count).astype(f"int{8 * self.dtype.itemsize}")
+
+    def _defaults(self) -> contextlib.AbstractContextManager[Any]:
+        return jax.enable_x64(self.dtype == np.float64)
+
+    @contextlib.contextmanager
+    def _method_context(self) -> Iterator[None]:
+        """Only a method with some of the user's code in it must be traced without JAX's caches."""
+        parts = list(parts_of(self.setup.method))
+        has_own_class = any(not type(part).__module__.startswith("jaxsim.") for part in parts)
+        has_function = any(map(callable, jax.tree.leaves([vars(part) for part in parts])))
+        context: Callable[[], Any] = user_code if has_own_class or has_function else contextlib.nullcontext
+        with self._defaults(), context():
+            yield

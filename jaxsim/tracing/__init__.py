@@ -1,0 +1,1 @@
+"""From Python functions to traced programs that mean what the Python means."""

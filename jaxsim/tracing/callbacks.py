@@ -1,0 +1,122 @@
+"""Programs that call back into Python."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+
+from jaxsim.tracing.graph import Graph, all_equations, live_equations, variables
+
+_WORD = np.dtype(np.uint32)
+
+
+def _is_callback(eqn: JaxprEqn) -> bool:
+    return "callback" in eqn.params
+
+
+def callbacks_of(graph: Graph) -> list[Any]:
+    return [eqn.params["callback"] for eqn in all_equations(graph.jaxpr) if _is_callback(eqn)]
+
+
+def calls_python(graph: Graph) -> bool:
+    """Whether the program does more than its text says."""
+    return any(_is_callback(eqn) or eqn.effects for eqn in all_equations(graph.jaxpr))
+
+
+def refuse_sourceless_callbacks(graph: Graph) -> None:
+    for eqn in all_equations(graph.jaxpr):
+        if _is_callback(eqn) and eqn.outvars and not variables(eqn.invars):
+            raise ValueError(
+                "A callback that takes no arguments cannot tell the runs apart, so JAX may give them all one result. "
+                "Pass it the point, or jax.random.key_data of the key that js.Stochastic gives you."
+            )
+
+
+def _unconditional_callbacks(jaxpr: Jaxpr) -> int:
+    eqns = [eqn for eqn in live_equations(jaxpr) if eqn.primitive.name != "cond"]
+    inner = [inner for eqn in eqns for inner in jaxprs_in_params(eqn.params)]
+    return sum(bool(_is_callback(eqn) or eqn.primitive.name == "debug_print") for eqn in eqns) + sum(
+        map(_unconditional_callbacks, inner)
+    )
+
+
+def over_rows(fn: Callable[..., Any], *arrays: Any) -> Any:
+    """`jax.vmap(fn)(*arrays)`, unless that would break a callback. The rows are then taken one at a time.
+
+    Under vmap a `cond` whose answer differs between rows takes both branches, and calls what it meant to skip.
+    """
+    first = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], array.dtype), arrays)
+    alone = Graph.of(jax.make_jaxpr(fn)(*first))
+    if not calls_python(alone) or _survives_vmap(fn, arrays, alone):
+        return jax.vmap(fn)(*arrays)
+    return lax.map(lambda row: fn(*row), arrays)
+
+
+def _survives_vmap(fn: Callable[..., Any], arrays: Any, alone: Graph) -> bool:
+    try:
+        together = Graph.of(jax.make_jaxpr(jax.vmap(fn))(*arrays))
+    except (NotImplementedError, ValueError):  # JAX batches only some kinds of callback.
+        return False
+    return _unconditional_callbacks(together.jaxpr) <= _unconditional_callbacks(alone.jaxpr)
+
+
+def with_wide_callbacks(graph: Graph) -> Graph:
+    """The same program, in which callbacks take and give 64-bit numbers whole.
+
+    XLA calls back on threads of its own. There JAX has its default settings, and would round those numbers to 32 bits.
+    So each crosses over as two 32-bit words.
+    """
+    return Graph(_widen_within(graph.jaxpr), graph.consts) if callbacks_of(graph) else graph
+
+
+def _widen_within(item: Any) -> Any:
+    if type(item) in (tuple, list):
+        return type(item)(map(_widen_within, item))
+    if isinstance(item, Jaxpr):
+        return item.replace(eqns=list(map(_widen, item.eqns)))
+    if isinstance(item, ClosedJaxpr):
+        return item.replace(jaxpr=_widen_within(item.jaxpr))
+    return item
+
+
+def _is_wide(array: Any) -> bool:
+    return array.dtype in (np.float64, np.int64, np.uint64)
+
+
+def _widen(eqn: JaxprEqn) -> JaxprEqn:
+    if not _is_callback(eqn):
+        return eqn.replace(params={name: _widen_within(param) for name, param in eqn.params.items()})
+    arguments: list[Any] = [var.aval for var in eqn.invars]
+    results: list[Any] = [var.aval for var in eqn.outvars]
+    if not any(map(_is_wide, arguments + results)):
+        return eqn
+    params = eqn.params | {"callback": functools.partial(_call_on_words, eqn.params["callback"], arguments, results)}
+    if results:
+        as_words = [like.update(shape=(*like.shape, 2), dtype=_WORD) if _is_wide(like) else like for like in results]
+        params["result_avals"] = tuple(as_words)
+
+    def crossing(*values: Any) -> list[Any]:
+        words = [lax.bitcast_convert_type(value, _WORD) if _is_wide(value) else value for value in values]
+        pairs = zip(eqn.primitive.bind(*words, **params), results, strict=True)
+        return [lax.bitcast_convert_type(out, like.dtype) if _is_wide(like) else out for out, like in pairs]
+
+    with jax.enable_x64(True):
+        (call,) = jax.make_jaxpr(jax.jit(crossing))(*arguments).eqns
+    return call.replace(invars=eqn.invars, outvars=eqn.outvars)
+
+
+def _call_on_words(callback: Callable[..., Any], arguments: list[Any], results: list[Any], *words: Any) -> list[Any]:
+    def joined(array: Any, like: Any) -> Any:
+        return jnp.asarray(np.ascontiguousarray(array).view(like.dtype)[..., 0]) if _is_wide(like) else array
+
+    def split(array: Any, like: Any) -> Any:
+        return np.array(array, like.dtype, order="C")[..., None].view(_WORD) if _is_wide(like) else array
+
+    with jax.enable_x64(True):
+        outs = callback(*map(joined, words, arguments))
+        return list(map(split, outs or [], results))
