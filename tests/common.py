@@ -29,6 +29,18 @@ def diagnostic(name, at):
     return js.Trace(lambda step: step.diagnostics[name], at=at, whole_step=True)
 
 
+class Still(js.Method):
+    def advance(self, state, oracle, key, n):
+        return state, js.Info()
+
+
+def in_the_loop(fn, points, **options):
+    """fn at each point, as the steps of a simulation compute it."""
+    record = {"value": js.Mean(fn)}
+    result = js.simulate(Still(), square, js.PerRun(points), runs=len(points), steps=2, record=record, **options)
+    return result["value"].values
+
+
 def assert_mean(samples, expected, sigmas=4.0):
     """The mean along the first axis is within some standard errors of the expected value."""
     samples = np.asarray(samples, float)

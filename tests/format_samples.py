@@ -67,3 +67,14 @@ def drive(optimizer, calls):
         point = optimizer.ask() if optimizer.pending is None else optimizer.pending
         optimizer.tell(loss(point))
     return np.append(optimizer.x["a"], optimizer.x["b"])
+
+
+def _looping(theta, power):
+    """It has a loop of unknown length."""
+    return jax.lax.while_loop(lambda k: k < power, lambda k: k + 1, 0) * loss(theta)
+
+
+def integer_sweep(steps, powers=(2, 3), **options):
+    sweep = {"objective.power": list(powers), "method.step_size": [0.001, 1.0]}
+    method, objective = js.SPSA1(0.01, 0.1, js.Uniform()), js.Objective(_looping, power=1)
+    return js.simulate(method, objective, START, runs=3, steps=steps, sweep=sweep, record={"m": js.Mean()}, **options)

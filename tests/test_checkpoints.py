@@ -1,11 +1,11 @@
 import errno
 import json
 import os
-import shutil
 import signal
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import xarray as xr
@@ -13,8 +13,8 @@ from common import HALVING, ZIGZAG, busy_job, square, start_python, wavy
 
 import jaxsim as js
 from jaxsim import storage
+from jaxsim.engine.batch import Batch
 
-FORMATS = Path(__file__).with_name("formats")
 LONG = 120_000
 JOB = f"""
     import os, sys, common
@@ -32,7 +32,7 @@ JOB = f"""
 
 
 def done(path):
-    return storage.read(path, "jaxsim checkpoint", 1)[0]["done"] if path.exists() else -2
+    return storage.read(path, "jaxsim checkpoint", 2)[0]["blocks"][0]["done"] if path.exists() else -2
 
 
 def wait_for(condition, process):
@@ -61,14 +61,14 @@ def test_killed_runs_resume_to_the_same_bits(tmp_path):
 def test_a_signal_saves_first(number, tmp_path):
     code = """
         import os, signal, sys, common
-        from jaxsim.engine.batch import Batch
+        from jaxsim.engine import driver
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        advance = Batch.advance
-        def signalling(self, *args):
-            if self.done > 0:
+        advance = driver.advance
+        def signalling(batches, *args):
+            if batches[0].done > 0:
                 os.kill(os.getpid(), int(sys.argv[2]))
-            return advance(self, *args)
-        Batch.advance = signalling
+            return advance(batches, *args)
+        driver.advance = signalling
         common.busy_job(10**9, checkpoint=sys.argv[1], checkpoint_every=3600)
     """
     with start_python(code, tmp_path / "job", int(number)) as process:
@@ -110,7 +110,7 @@ def test_a_finished_run_can_be_read_again_and_extended(tmp_path):
     ("change", "message"),
     [
         ({"seed": 1}, "seed was 0 and is 1"),
-        ({"runs": 4}, "runs was 3 and is 4"),
+        ({"runs": 2}, "runs was 3 and is 2"),
         ({"eps": 0.2}, "method.gain.eps was 0.1 and is 0.2"),
         ({"dtype": "float32"}, "dtype was float64"),
         ({"objective": lambda x: wavy(x) + 1e-13}, "the code of the objective"),
@@ -170,12 +170,62 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     assert (done(path), os.listdir(tmp_path)) == (50, ["job"])
 
 
-def test_version_1_files_still_open(tmp_path):
-    """Both were written by busy_job(steps=30, runs=3)."""
-    stored = xr.load_dataset(FORMATS / "result-1.nc")
-    xr.testing.assert_allclose(stored, busy_job(30, runs=3), rtol=1e-9)
-    assert js.unravel(stored).shape == (2, 3, 2)
-    path = shutil.copy(FORMATS / "checkpoint-1.npz", tmp_path)
-    with pytest.raises(js.CheckpointError, match="its first steps differ"):
-        busy_job(60, runs=3, checkpoint=path, objective=lambda x: 2 * wavy(x))
-    xr.testing.assert_allclose(busy_job(60, runs=3, checkpoint=path), busy_job(60, runs=3), rtol=1e-9)
+def test_a_second_job_on_one_path_is_refused_at_its_start(tmp_path):
+    path = tmp_path / "job"
+    with start_python("import sys, common; common.busy_job(10**9, checkpoint=sys.argv[1])", path) as process:
+        try:
+            wait_for(path.exists, process)
+            with pytest.raises(js.CheckpointError, match="Another job is using"):
+                busy_job(checkpoint=path)
+            assert process.poll() is None
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("name", ["", "/new/"])
+def test_a_folder_holds_its_checkpoint(name, tmp_path):
+    js.simulate(HALVING, square, 1.0, runs=1, steps=2, checkpoint=f"{tmp_path}{name}")
+    assert done(Path(f"{tmp_path}{name}") / "checkpoint.npz") == 2
+
+
+@pytest.mark.filterwarnings("ignore::jaxsim.SpeedWarning")
+def test_a_changed_callback_is_refused_even_if_its_first_steps_are_the_same(tmp_path):
+    settings = {"floor": 0.0}
+
+    def job(host, steps=9):
+        def objective(x):
+            return jax.pure_callback(host, x, x, vmap_method="sequential")
+
+        return js.simulate(HALVING, objective, 8.0, runs=2, steps=steps, checkpoint=tmp_path)
+
+    def with_dip(depth):
+        return lambda x: max(x, settings["floor"]) ** 2 - depth * (0.2 < x < 0.3)
+
+    job(with_dip(0.0))
+    assert job(with_dip(0.0), steps=10)["moves"][0] == 10
+    for host in (with_dip(0.1), lambda x: x**2 + (0.2 < x < 0.3)):
+        with pytest.raises(js.CheckpointError, match="the code of a callback"):
+            job(host, steps=20)
+    settings["floor"] = 0.3
+    with pytest.raises(js.CheckpointError, match="other values where the runs stand"):
+        job(with_dip(0.0), steps=20)
+
+
+def test_a_checkpoint_takes_more_runs_and_computes_only_those(tmp_path, monkeypatch):
+    busy_job(runs=range(2, 5), checkpoint=tmp_path)
+    advanced, advance_tile = set(), Batch.advance_tile
+    monkeypatch.setattr(Batch, "advance_tile", lambda self, *args: advanced.add(self.runs) or advance_tile(self, *args))
+    more = busy_job(runs=7, checkpoint=tmp_path)
+    assert advanced == {range(2), range(5, 7)}
+    xr.testing.assert_allclose(more, busy_job(runs=7), rtol=1e-9)
+    xr.testing.assert_allclose(busy_job(60, runs=7, checkpoint=tmp_path), busy_job(60, runs=7), rtol=1e-9)
+
+
+def test_more_runs_must_keep_the_saved_runs_starts(tmp_path):
+    def job(starts):
+        return js.simulate(HALVING, square, js.PerRun(starts), runs=len(starts), steps=1, checkpoint=tmp_path)
+
+    job([2, 4])
+    with pytest.raises(js.CheckpointError, match=r"theta0 was \[2.0, 4.0\]"):
+        job([2, 5, 6])
+    np.testing.assert_allclose(job([2, 4, 6])["theta"][:, 0], [1, 2, 3])

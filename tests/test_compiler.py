@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import HALVING, ZIGZAG, output_of, square, start_python, wavy
+from common import HALVING, ZIGZAG, in_the_loop, output_of, square, start_python, wavy
 from jax import lax
 
 import jaxsim as js
@@ -48,18 +48,6 @@ FUNCTIONS = {
     "linalg": lambda x: jnp.linalg.solve(jnp.outer(x, x) + jnp.eye(6), x) + jnp.abs(jnp.fft.fft(x)),
     "gradient": jax.grad(jax.checkpoint(lambda x: wavy(x) * jnp.linalg.norm(MATRIX @ x))),
 }
-
-
-class Still(js.Method):
-    def advance(self, state, oracle, key, n):
-        return state, js.Info()
-
-
-def in_the_loop(fn, points, **options):
-    record = {"value": js.Mean(fn)}
-    return js.simulate(Still(), square, js.PerRun(points), runs=len(points), steps=2, record=record, **options)[
-        "value"
-    ].values
 
 
 @pytest.mark.parametrize(
@@ -161,13 +149,13 @@ def test_powers_keep_their_accuracy_and_their_special_cases(dtype):
     y = np.r_[np.tile(special, len(special)), rng.uniform(-1, 1, 2_000) * scales[-1] / scales].astype(dtype)
     with jax.enable_x64(True), np.errstate(all="ignore"):
         values, exact = np.asarray(js.jit(fastmath.power)(x, y)), (x.astype(np.longdouble) ** y).astype(dtype)
-        allowed = (3 + 1.5 * abs(y)) * limits.eps * abs(exact) + limits.tiny
+        allowed = (1 + 0.02 * abs(y)) * limits.eps * abs(exact) + limits.tiny
         assert np.all((values == exact) | (abs(values - exact) <= allowed) | (np.isnan(values) & np.isnan(exact)))
 
 
 def test_a_plain_step_becomes_one_kernel_with_its_loops_kept_apart():
     js.simulate(ZIGZAG, wavy, [1.0], runs=700, steps=2, record={"path": js.Trace()})
-    text = list(cache._programs.values())[-1].as_text()
+    text = [entry for name, entry in cache._programs.items() if "cpu" in name[0]][-1].program.as_text()
     assert "xla_cpu_small_call" in text[text.index("ENTRY") :]
     assert text.count("shift-right-logical(") < 30  # The generator is not repeated for each use of a draw.
 

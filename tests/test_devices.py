@@ -1,3 +1,4 @@
+import signal
 import socket
 
 import jax
@@ -8,8 +9,8 @@ import xarray as xr
 from common import HALVING, busy_job, output_of, square, start_python
 
 import jaxsim as js
-from jaxsim.compiler import cache
-from jaxsim.engine import program, tiling
+from jaxsim import host
+from jaxsim.backends import base, gpu
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
@@ -34,10 +35,35 @@ def test_several_devices_agree_with_one_and_share_its_checkpoints(tmp_path):
     xr.testing.assert_allclose(on_cpu(90, checkpoint=tmp_path / "job"), on_cpu(90), rtol=1e-9)
 
 
-def test_two_processes_agree_with_one(tmp_path):
+def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.mark.slow
+def test_a_sigterm_that_jax_distributed_takes_still_stops_the_job(tmp_path):
+    code = """
+        import os, signal, sys, jax
+        folder, address, rank = sys.argv[1:]
+        jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
+        os.kill(os.getpid(), signal.SIGTERM)
+        import common
+        common.busy_job(10**9, checkpoint=folder)
+    """
+    address = free_address()
+    processes = [start_python(code, tmp_path, address, rank, JAX_PLATFORMS="cpu") for rank in range(2)]
+    try:
+        assert [process.wait(120) for process in processes] == [-signal.SIGTERM] * 2
+    finally:
+        for process in processes:
+            process.kill()
+    assert (tmp_path / "checkpoint.npz").exists()
+
+
+@pytest.mark.slow
+def test_two_processes_agree_with_one(tmp_path):
+    address = free_address()
     code = """
         import sys, jax
         folder, address, rank = sys.argv[1:]
@@ -60,38 +86,55 @@ def test_two_processes_agree_with_one(tmp_path):
 
 
 @pytest.fixture
-def as_if_gpu(monkeypatch):
-    """Plan for a small GPU, and collect the traced programs."""
-    traced, build = [], program.Program._build
+def lowered_for_cuda(monkeypatch):
+    """Plan for a small GPU, and collect the programs as a GPU would get them."""
+    texts, compiled = [], base.Backend.compiled
 
-    def collecting(self, *args):
-        traced.append((self.tiling, build(self, *args)))
-        return traced[-1][1]
+    def collecting(self, variant, device, fn, options, *args):
+        if self.name == "gpu" and not texts:
+            with jax.numpy_rank_promotion("allow"):
+                texts.append(jax.jit(fn).trace(*args).lower(lowering_platforms=("cuda",)).as_text())
+            texts.append(self)
+        return compiled(self, variant, device, fn, options, *args)
 
-    monkeypatch.setattr(tiling, "is_cpu", lambda device: False)
-    monkeypatch.setattr(tiling, "device_memory", lambda device: 250_000)
-    monkeypatch.setattr(program.Program, "_build", collecting)
-    monkeypatch.setattr(cache, "_programs", type(cache._programs)())
-    return traced
+    monkeypatch.setattr(gpu, "device_memory", lambda device: 250_000)
+    monkeypatch.setattr(base.Backend, "compiled", collecting)
+    return texts
 
 
-def test_the_gpu_loop_runs_in_pieces_and_lowers_for_cuda(request, x64):
-    expected = on_cpu(300)  # Whole blocks of unrolled steps, and a remainder.
-    traced = request.getfixturevalue("as_if_gpu")
-    xr.testing.assert_allclose(busy_job(300), expected, rtol=1e-9)
-    plan, advance = traced[-1]
-    text = advance.lower(lowering_platforms=("cuda",)).as_text()
-    assert len(plan.tiles) > 2
-    assert f"unroll={plan.target.unroll}" in str(advance.jaxpr) and plan.target.unroll > 1
+def test_the_gpu_loop_runs_in_pieces_and_lowers_for_cuda(lowered_for_cuda):
+    # Whole blocks of unrolled steps, and a remainder.
+    xr.testing.assert_allclose(busy_job(300, backend="gpu"), on_cpu(300), rtol=1e-9)
+    text, backend = lowered_for_cuda
+    assert len(backend.tiling.tiles) > 2 and backend.target.unroll > 1
     assert "optimization_barrier" not in text and "custom_call" not in text and "stablehlo.sine" in text
 
 
-def test_float32_products_ask_for_full_precision(as_if_gpu, x64):
-    matrix = np.ones((20, 20))
-    js.simulate(HALVING, lambda x: jnp.tanh(matrix @ x).sum(), np.ones(20), runs=9, steps=1, dtype="float32")
-    text = as_if_gpu[-1][1].lower(lowering_platforms=("cuda",)).as_text()
-    products = [line for line in text.splitlines() if "dot_general" in line]
+def test_float32_products_ask_for_full_precision(lowered_for_cuda):
+    matrix, options = np.ones((20, 20)), {"runs": 9, "steps": 1, "dtype": "float32", "backend": "gpu"}
+    js.simulate(HALVING, lambda x: jnp.tanh(matrix @ x).sum(), np.ones(20), **options)
+    products = [line for line in lowered_for_cuda[0].splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line and "f64" not in line for line in products)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": 3e8, "job/memory.current": 2e8, "job/step/memory.max": "max"}),
+        ("4:memory:/job", {"memory/job/memory.limit_in_bytes": 3e8, "memory/job/memory.usage_in_bytes": 2e8}),
+    ],
+)
+def test_a_control_group_sets_the_memory_and_the_cores(membership, files, tmp_path, monkeypatch):
+    quotas = {"cpu,cpuacct/cpu.cfs_quota_us": 50_000, "cpu,cpuacct/cpu.cfs_period_us": 100_000}
+    for name, value in (files | ({"job/cpu.max": "90000 100000"} if "0::" in membership else quotas)).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{value if isinstance(value, str) else int(value)}\n")
+    (tmp_path / "own").write_text(f"{membership}\n2:cpu,cpuacct:/docker/unseen\n")
+    monkeypatch.setattr(host, "CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(host, "MEMBERSHIP", tmp_path / "own")
+    assert (host.free_memory(), host.cores()) == (10**8, 1)
+    with pytest.raises(MemoryError, match=r"0\.1 GB is free"):
+        js.simulate(HALVING, square, np.ones(1_000), runs=10_000, steps=1)
 
 
 def test_a_million_runs():

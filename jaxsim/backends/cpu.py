@@ -12,7 +12,6 @@ from jaxsim.compiler.assumptions import require_assumptions
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.target import Target
 from jaxsim.compiler.whole import fits_one_kernel
-from jaxsim.parts import fastmath
 from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
 
@@ -63,16 +62,13 @@ class Cpu(Lanewise):
         super().compile(device, inputs, carry, schedule)
 
     def advance(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> Stretch:
-        stretch, angles = self.run_loop(device, inputs, carry, schedule, inline_trig=True)
-        is_sound = np.ones(self.tiling.width, bool)
-        for square in angles.values():
-            is_sound &= square <= fastmath.TRIG_LIMIT[square.itemsize] ** 2
-        is_sound |= carry["diverged"]
-        if is_sound.all():
-            return stretch
+        inline = self.run_loop(device, inputs, carry, schedule, inline_trig=True)
+        if not inline.is_in_doubt.any():
+            return Stretch(inline.carry, inline.samples)
         # Only the lanes that met a huge angle take XLA's own sin, so no run depends on its neighbours.
-        stock, _ = self.run_loop(device, inputs, carry, schedule, inline_trig=False)
-        return jax.tree.map(lambda inline, own: np.where(is_sound, inline.T, own.T).T, stretch, stock)
+        stock = self.run_loop(device, inputs, carry, schedule, inline_trig=False)
+        mixed = jax.tree.map(lambda sure, fast: np.where(inline.is_in_doubt, sure.T, fast.T).T, stock, inline)
+        return Stretch(mixed.carry, mixed.samples)
 
     def _suits_one_kernel(self) -> bool:
         graphs = self.program.graphs[1:]

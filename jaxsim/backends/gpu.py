@@ -35,4 +35,5 @@ class Gpu(Lanewise):
         self.tiling = Tiling(tiles, width, False, stretch=stretch, stops=self.stops_within(_BUFFER_BYTES, width))
 
     def advance(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> Stretch:
-        return self.run_loop(device, inputs, carry, schedule, inline_trig=False)[0]
+        outcome = self.run_loop(device, inputs, carry, schedule, inline_trig=False)
+        return Stretch(outcome.carry, outcome.samples)

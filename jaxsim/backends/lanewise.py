@@ -8,21 +8,46 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsim.backends.base import Backend, Inputs, Schedule, Stretch
-from jaxsim.compiler.rewrite import angle_types, rewritten
+from jaxsim.backends.base import Backend, Inputs, Schedule
+from jaxsim.compiler.rewrite import rewritten
 from jaxsim.compiler.target import Target
 from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
 from jaxsim.tracing.callbacks import calls_python
 
+_DIVERGED_BIT, _DOUBT_BIT, _FLAG_BITS = 1, 2, 2
+
 
 class Tracked(NamedTuple):
-    """A carry, and what the compiler needs to know of the way to it."""
+    """A carry within one call. XLA makes a loop over the lanes for each array, so three small entries share one."""
 
+    others: Arrays
+    status: Any
+    """The steps taken in this call, above two flags: whether the run has diverged, and whether it is in doubt."""
+
+    @classmethod
+    def of(cls, carry: Arrays, taken_before: Any, is_in_doubt: Any) -> "Tracked":
+        others = {name: array for name, array in carry.items() if name not in ("taken", "diverged")}
+        status = (carry["taken"] - taken_before) << _FLAG_BITS
+        for flag, bit in ((carry["diverged"], _DIVERGED_BIT), (is_in_doubt, _DOUBT_BIT)):
+            status |= jnp.where(flag, np.int32(bit), np.int32(0))
+        return cls(others, status)
+
+    def carry(self, taken_before: Any) -> Arrays:
+        taken = taken_before + (self.status >> _FLAG_BITS)
+        return self.others | {"taken": taken, "diverged": self.status & _DIVERGED_BIT > 0}
+
+    @property
+    def is_in_doubt(self) -> Any:
+        """Whether an inline sin or cos has been given an angle that is too large for it."""
+        return self.status & _DOUBT_BIT > 0
+
+
+class Outcome(NamedTuple):
     carry: Arrays
-    angles: Arrays
-    """By dtype, a bound on the square of every argument of an inline sin or cos so far."""
+    samples: Arrays
+    is_in_doubt: Any
 
 
 class Lanewise(Backend):
@@ -37,15 +62,11 @@ class Lanewise(Backend):
             raise NotImplementedError("it calls back into Python")
         self._program_for(device, self._packed(inputs, carry, schedule), self.target.cpu)
 
-    def run_loop(
-        self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule, *, inline_trig: bool
-    ) -> tuple[Stretch, Arrays]:
-        """One call, and the `Tracked.angles` at its end."""
+    def run_loop(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule, *, inline_trig: bool) -> Outcome:
         args = self._packed(inputs, carry, schedule)
-        tracked, buffers = jax.tree.map(np.asarray, self._program_for(device, args, inline_trig)(*args))
-        samples = {name: self._unpack(buffer[:, : schedule.legs]) for name, buffer in buffers.items()}
-        carry, angles = jax.tree.map(self._unpack, tracked)
-        return Stretch(carry, samples), angles
+        outcome = jax.tree.map(np.asarray, self._program_for(device, args, inline_trig)(*args))
+        used = {name: buffer[:, : schedule.legs] for name, buffer in outcome.samples.items()}
+        return jax.tree.map(self._unpack, outcome._replace(samples=used))
 
     def _packed(self, inputs: Inputs, carry: Arrays, schedule: Schedule) -> tuple[Inputs, Arrays, Schedule]:
         own, words, carry = jax.tree.map(self._pack, (inputs.own, inputs.words, carry))
@@ -67,8 +88,8 @@ class Lanewise(Backend):
 
 def _each_turn(
     program: Program, target: Target, inline_trig: bool, inputs: Inputs, carry: Arrays, schedule: Schedule
-) -> tuple[Tracked, Arrays]:
-    def one_turn(by_lane: tuple[Arrays, Array, Arrays]) -> tuple[Tracked, Arrays]:
+) -> Outcome:
+    def one_turn(by_lane: tuple[Arrays, Array, Arrays]) -> Outcome:
         if target.width == 1:  # A single lane has no lane axis inside.
             by_lane = jax.tree.map(lambda array: array[..., 0], by_lane)
         own, words, carry = by_lane
@@ -83,33 +104,31 @@ def _each_turn(
 
 def _loop(
     program: Program, target: Target, inline_trig: bool, inputs: Inputs, carry: Arrays, schedule: Schedule
-) -> tuple[Tracked, Arrays]:
-    marked = inputs._replace(own=target.lanes(inputs.own), words=target.lanes(inputs.words))
+) -> Outcome:
+    def one_step(fixed: tuple[Inputs, Array], tracked: Tracked, tick: Array) -> Tracked:
+        inputs, taken_before = fixed
+        step, old = program.with_constants(inputs.constants).step, tracked.carry(taken_before)
+        args = (inputs.shared | inputs.own, old, inputs.words, tick)
+        new, is_in_range = rewritten(step, args, cpu=target.cpu, inline_trig=inline_trig)
+        return Tracked.of(new, taken_before, tracked.is_in_doubt | ~(is_in_range | old["diverged"]))
 
-    def one_step(inputs: Inputs, tracked: Tracked, tick: Array) -> Tracked:
-        step = program.with_constants(inputs.constants).step
-        args = (inputs.shared | inputs.own, tracked.carry, inputs.words, tick)
-        carry, angles = rewritten(step, args, cpu=target.cpu, inline_trig=inline_trig)
-        return Tracked(carry, {name: jnp.maximum(tracked.angles[name], angles[name]) for name in tracked.angles})
-
-    def one_sample(name: str, inputs: Inputs, carry: Arrays, tick: Array) -> Array:
+    def one_sample(name: str, fixed: tuple[Inputs, Array], tracked: Tracked, tick: Array) -> Array:
+        inputs, taken_before = fixed
         sample = program.with_constants(inputs.constants).samples[name]
-        return rewritten(sample, (inputs.shared | inputs.own, carry, tick), cpu=target.cpu, inline_trig=False)[0]
+        args = (inputs.shared | inputs.own, tracked.carry(taken_before), tick)
+        return rewritten(sample, args, cpu=target.cpu, inline_trig=False)[0]
 
-    kinds = angle_types(program.step.graph) if inline_trig else []
-    no_angles = {kind: jnp.zeros(inputs.words.shape, kind) for kind in kinds}
-    tracked, tick = Tracked(carry, no_angles), schedule.legs
-    step = target.batch(one_step, marked, target.lanes(tracked), tick)
-    samplers = {
-        name: target.batch(functools.partial(one_sample, name), marked, target.lanes(carry), tick)
-        for name in program.samples
-    }
+    marked = inputs._replace(own=target.lanes(inputs.own), words=target.lanes(inputs.words))
+    tracked = Tracked.of(carry, carry["taken"], is_in_doubt=False)
+    like = ((marked, target.lanes(carry["taken"])), target.lanes(tracked), schedule.legs)
+    step = target.batch(one_step, *like)
+    samplers = {name: target.batch(functools.partial(one_sample, name), *like) for name in program.samples}
 
     def leg(index: Array, held: tuple[Tracked, Arrays]) -> tuple[Tracked, Arrays]:
         (tracked, buffers), last = held, schedule.lasts[index]
         tracked = target.repeat(step, tracked, schedule.firsts[index], last)
         for name, buffer in buffers.items():
-            take = functools.partial(samplers[name], tracked.carry, last)
+            take = functools.partial(samplers[name], tracked, last)
             skip = functools.partial(jnp.zeros, buffer.shape[1:], buffer.dtype)
             value = lax.cond(schedule.wanted[name][index], take, skip)
             buffers[name] = lax.dynamic_update_index_in_dim(buffer, value, index, 0)
@@ -119,4 +138,5 @@ def _loop(
         name: jnp.zeros((len(schedule.lasts), *sample.shapes.shape, *inputs.words.shape), sample.shapes.dtype)
         for name, sample in program.samples.items()
     }
-    return lax.fori_loop(0, schedule.legs, leg, (tracked, buffers))
+    tracked, buffers = lax.fori_loop(0, schedule.legs, leg, (tracked, buffers))
+    return Outcome(tracked.carry(carry["taken"]), buffers, tracked.is_in_doubt)

@@ -6,7 +6,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxsim.compiler.algebra import is_small_product, product_size
 from jaxsim.compiler.fusion import is_cheap
-from jaxsim.tracing.graph import VIEWS, is_elementwise, is_optional, live_equations, size_of
+from jaxsim.tracing.graph import VIEWS, is_elementwise, is_optional, live_equations, mark_of, size_of
 
 _COSTLY = 25
 _WHILE_TRIPS = 100
@@ -28,6 +28,8 @@ class Cost(NamedTuple):
 def estimate(jaxpr: Jaxpr) -> Cost:
     costs = [Cost(0, 0, 1, 0)]
     for eqn in live_equations(jaxpr):
+        if mark_of(eqn):  # These are all but free once they are rewritten.
+            continue
         name = eqn.primitive.name
         trips = _WHILE_TRIPS if name == "while" else eqn.params["length"] if name == "scan" else 1
         for work, products, widest, matrix in map(estimate, jaxprs_in_params(eqn.params)):

@@ -21,12 +21,11 @@ from jaxsim.compiler.algebra import (
 from jaxsim.parts import fastmath
 from jaxsim.parts.streams import Stream
 from jaxsim.tracing import marks
-from jaxsim.tracing.graph import Graph, all_equations, bind, instead, is_choice, is_literal, mark_of, shape_of, size_of
+from jaxsim.tracing.graph import Graph, bind, instead, is_choice, is_literal, mark_of, shape_of, size_of
 from jaxsim.tracing.traced import Traced
 
 _ARITHMETIC = {"add": np.add, "sub": np.subtract}
 _TRIG = ("sin", "cos")
-_FLOATS = ("float32", "float64")
 
 
 def _simple_power(x: Array, y: float) -> list[Array] | None:
@@ -45,24 +44,14 @@ def _spoilers(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
     return args if name in ("add", "sub", "mul", "neg", "broadcast_in_dim", "reshape", "squeeze", "concatenate") else []
 
 
-def angle_types(graph: Graph) -> list[str]:
-    """The dtypes in which a program takes a sine or a cosine."""
-    kinds = {str(eqn.outvars[0].aval.dtype) for eqn in all_equations(graph.jaxpr) if eqn.primitive.name in _TRIG}  # type: ignore[attr-defined]
-    return sorted(kinds & set(_FLOATS))
-
-
-def rewritten(fn: Traced, args: Sequence[Any], *, cpu: bool, inline_trig: bool) -> tuple[Any, dict[str, Array]]:
-    """`fn(*args)` by faster operations, and by dtype a bound on the squared arguments of inline sines and cosines.
-
-    Those are right only up to `fastmath.TRIG_LIMIT`, so the caller must look at the bounds.
-    """
+def rewritten(fn: Traced, args: Sequence[Any], *, cpu: bool, inline_trig: bool) -> tuple[Any, Array]:
+    """`fn(*args)` by faster operations, and whether every angle was small enough for inline sin and cos."""
     rewriter = _Rewriter(cpu=cpu, inline_trig=inline_trig)
-    results = fn(*args, rule=rewriter)
-    bounds: dict[str, list[Array]] = {kind: [] for kind in _FLOATS}
-    for (kind, shape), total in rewriter.squares.items():
-        bounds[kind].append(fold(total, range(len(shape)), lax.max))
-    angles = {kind: functools.reduce(lax.max, each or [jnp.zeros((), kind)]) for kind, each in bounds.items()}
-    return results, angles
+    results, is_in_range = fn(*args, rule=rewriter), jnp.asarray(True)
+    for total in rewriter.squares.values():
+        is_small = total <= fastmath.TRIG_LIMIT[total.dtype.itemsize] ** 2
+        is_in_range &= fold(is_small, range(total.ndim), lax.bitwise_and)
+    return results, is_in_range
 
 
 class _Rewriter:

@@ -55,7 +55,7 @@ def _contents(item: Any) -> list[Any]:
     if isinstance(item, type | types.ModuleType) or not (callable(item) or isinstance(item, Part)):
         return []
     methods = [value for value in vars(type(item)).values() if inspect.isfunction(value) and not _is_installed(value)]
-    slots = [getattr(item, name, None) for name in getattr(item, "__slots__", ())]
+    slots = [getattr(item, name, None) for name in vars(type(item)).get("__slots__", ())]
     return [*methods, *slots, *getattr(item, "__dict__", {}).values()]
 
 
