@@ -23,4 +23,4 @@ def run(
 
     if name not in catalogue():
         raise ValueError(f"There is no study named {name!r}. There are: {', '.join(catalogue())}.")
-    return Study(name, full, seed, None if checkpoint is None else Path(checkpoint)).run(options)
+    return Study(name, full, seed, None if checkpoint is None else Path(checkpoint).expanduser()).run(options)

@@ -1,11 +1,8 @@
-"""The `jaxsim` command: arguments in, tables and files out."""
+"""One command for each study, and one for all of them."""
 
-import importlib
 import inspect
-import re
-import runpy
+import io
 import sys
-import tempfile
 import time
 import typing
 from collections.abc import Callable
@@ -16,6 +13,9 @@ import typer
 
 import jaxsim
 from jaxsim import studies
+from jaxsim.cli.folder import Folder
+from jaxsim.cli.functions import import_function
+from jaxsim.cli.numbers import number, numbers
 
 _COMMON: dict[str, tuple[Any, Any, str]] = {
     "full": (bool, False, "Run at full size."),
@@ -26,40 +26,25 @@ _COMMON: dict[str, tuple[Any, Any, str]] = {
 }
 
 
-def _number(text: str, kind: type) -> Any:
-    try:
-        value = float(text.replace("−", "-"))
-    except ValueError:
-        raise ValueError(f"{text!r} is not a number.") from None
-    if kind is int and not value.is_integer():
-        raise ValueError(f"{text!r} is not a whole number.")
-    return kind(value)
-
-
-def _import_function(text: str) -> Callable[..., Any]:
-    import jax
-
-    source, _, name = text.rpartition(":")
-    if not source:
-        raise ValueError(f"write it as module:function or file.py:function, not {text!r}.")
-    sys.path.insert(0, str(Path(source).parent) if source.endswith(".py") else "")
-    try:
-        with jax.enable_x64(True):  # Otherwise the arrays that the module builds would be rounded to float32.
-            names = runpy.run_path(source) if source.endswith(".py") else vars(importlib.import_module(source))
-    except (ImportError, OSError, SyntaxError) as error:
-        raise ValueError(f"cannot import {source}: {error}") from error
-    if not callable(names.get(name)):
-        raise ValueError(f"{source} has no function named {name!r}.")
-    return names[name]
-
-
 def _parse(name: str, text: str, kind: Any) -> Any:
     try:
         if typing.get_origin(kind) is list:
-            return [_number(word, typing.get_args(kind)[0]) for word in re.split(r"[\s,]+", text.strip("[](), "))]
-        return _number(text, kind) if kind in (int, float) else Path(text) if kind is Path else _import_function(text)
+            return numbers(text, typing.get_args(kind)[0])
+        if kind in (int, float):
+            return number(text, kind)
+        if kind is Path:
+            return _expanded(Path(text))
+        return import_function(text)
     except ValueError as error:
         raise ValueError(f"--{name.replace('_', '-')}: {error}") from error
+
+
+def _expanded(path: Path) -> Path:
+    """A shell leaves the ~ in --out=~/results as it is."""
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path} starts with {path.parts[0]}, which is nobody's home folder.") from None
 
 
 def _parameter(name: str, kind: Any, default: Any, text: str, **settings: Any) -> inspect.Parameter:
@@ -78,21 +63,18 @@ def _study_parameter(parameter: inspect.Parameter) -> inspect.Parameter:
     return _parameter(parameter.name, str | None, None, text, show_default=shown, metavar=metavar)
 
 
-def _prepare(out: Path, files: list[Path], overwrite: bool) -> None:
-    """Fail before the work, not after it."""
-    if not overwrite and (earlier := [path for path in files if path.exists()]):
-        raise ValueError(f"{earlier[0]} exists. Pass --overwrite to replace it, or choose another --out.")
-    out.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=out).close()
+def _folder(out: Path, overwrite: bool, options: dict[str, Any]) -> Folder:
+    return Folder(_expanded(out), command=ascii(sorted(options.items())), overwrite=overwrite)
 
 
-def _run(name: str, out: Path, **options: Any) -> Any:
+def _run(name: str, folder: Folder, checkpoint: Path | None, **options: Any) -> Any:
     from jaxsim.studies import _report
 
     began = time.perf_counter()
-    study = studies.run(name, **options)
-    _report.save(study, out)
-    files = " and ".join(map(str, _report.files_of(name, out)))
+    study = studies.run(name, checkpoint=checkpoint and _expanded(checkpoint), **options)
+    folder.begin(name)
+    _report.save(study, folder.path)
+    files = " and ".join(map(str, _report.files_of(name, folder.path)))
     print(f"{_report.as_text(study)}\n\nWrote {files} in {time.perf_counter() - began:.0f} s.\n", flush=True)
     return study
 
@@ -103,29 +85,37 @@ def _study_command(name: str) -> tuple[Callable[..., None], list[inspect.Paramet
     parameters = _frame.parameters_of(name)
 
     def command(out: Path, overwrite: bool, **options: Any) -> None:
+        folder = _folder(out, overwrite, options)
         for parameter in parameters:
             if (text := options.pop(parameter.name)) is not None:
                 options[parameter.name] = _parse(parameter.name, text, parameter.annotation)
-        _prepare(out, _report.files_of(name, out), overwrite)
-        _run(name, out, **options)
+        folder.prepare({name: _report.files_of(name, folder.path)})
+        _run(name, folder, **options)
+        folder.finish(name)
 
     return command, list(map(_study_parameter, parameters)), _frame.module_of(name).__doc__
 
 
 def _run_all(out: Path, overwrite: bool, **options: Any) -> None:
     """Run every study, and write one HTML report that opens with the claims and verdicts."""
+    from jaxsim.storage import replacing
     from jaxsim.studies import _report
 
-    page, done, skipped = out / "report.html", [], {}
-    _prepare(out, [page, *(path for name in studies.catalogue() for path in _report.files_of(name, out))], overwrite)
-    for name in studies.catalogue():
+    folder = _folder(out, overwrite, {"all": True} | options)
+    page, done, skipped = folder.path / "report.html", [], {}
+    files = {name: _report.files_of(name, folder.path) for name in studies.catalogue()}
+    folder.prepare({"report": [page]} | files)
+    for name in files:
         try:
-            done.append(_run(name, out, **options))
+            done.append(_run(name, folder, **options))
             done[-1].results.clear()
         except ModuleNotFoundError as error:  # An optional extra.
             skipped[name] = str(error)
             print(f"Skipped {name}: {error}\n", file=sys.stderr)
-    page.write_text(_report.as_html(done, skipped), encoding="utf-8")
+    folder.begin("report")
+    with replacing(page) as partial:
+        partial.write_text(_report.as_html(done, skipped), encoding="utf-8")
+    folder.finish("report", *files)
     print(f"Wrote {page}.")
 
 
@@ -154,7 +144,16 @@ def _app(chosen: str | None) -> typer.Typer:
     return app
 
 
+def _allow_symbols() -> None:
+    """Windows gives redirected output an encoding that has no Greek. A terminal keeps the one that it can show."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main(args: list[str] | None = None) -> None:
+    """Run the command with these arguments, or with the process's own."""
+    _allow_symbols()
     args = sys.argv[1:] if args is None else args
     try:
         _app(next((arg for arg in args if not arg.startswith("-")), None))(args, prog_name="jaxsim")

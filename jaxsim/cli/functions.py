@@ -1,0 +1,49 @@
+"""The user's own function, named on the command line."""
+
+import importlib
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def import_function(text: str) -> Callable[..., Any]:
+    """The function that `module:function` or `file.py:function` names."""
+    import jax  # Only here, so that help answers at once.
+
+    source, _, name = text.rpartition(":")
+    if not source:
+        raise ValueError(f"write it as module:function or file.py:function, not {text!r}.")
+    try:
+        with jax.enable_x64(True):  # Otherwise the arrays that the module builds would be rounded to float32.
+            names = _names_in_file(Path(source)) if source.endswith(".py") else _names_in_module(source, Path.cwd())
+    except (ImportError, OSError, SyntaxError) as error:
+        raise ValueError(f"cannot import {source}: {error}") from error
+    if not callable(names.get(name)):
+        raise ValueError(f"{source} has no function named {name!r}.")
+    return names[name]
+
+
+def _names_in_module(module: str, root: Path) -> dict[str, Any]:
+    sys.path.insert(0, str(root))
+    return vars(importlib.import_module(module))
+
+
+def _names_in_file(path: Path) -> dict[str, Any]:
+    """Run a file so that it can import its neighbours: by their own names, by their package's, or relatively."""
+    path = path.expanduser().resolve(strict=True)
+    root = path.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    parts = path.relative_to(root).with_suffix("").parts
+    is_in_package = root != path.parent and not any("." in part for part in parts)
+    if not is_in_package:
+        sys.path.insert(0, str(path.parent))
+        sys.path += [str(Path.cwd()), str(path.parent.parent)]  # A folder is a package even without __init__.py.
+        return runpy.run_path(str(path), run_name=f"{path.parent.name}.{path.stem}")
+    sys.path += [str(path.parent), str(Path.cwd())]
+    names = _names_in_module(".".join(parts), root)
+    if not path.samefile(names["__file__"]):
+        raise ImportError(f"the name {parts[0]!r} already belongs to {names['__file__']}. Rename your package.")
+    return names
