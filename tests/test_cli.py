@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -146,11 +147,33 @@ def test_a_file_imports_its_neighbours(line, is_marked, tmp_path, monkeypatch):
             sys.modules.pop(name, None)
 
 
+def test_a_command_writes_the_figures_asked_for_and_its_findings(calls, tmp_path):
+    assert "one or more of png, pdf, svg" in command("bias", "--out", tmp_path, "--figure", "eps")
+    assert not calls
+    assert command("bias", "--out", tmp_path, "--figure", "pdf,SVG") == 0
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".nc", ".pdf", ".svg"]
+    assert (tmp_path / "bias.pdf").read_bytes().startswith(b"%PDF") and b"<svg" in (tmp_path / "bias.svg").read_bytes()
+    (row,) = pd.read_csv(tmp_path / "bias.csv").drop(columns="predicted").values.tolist()
+    assert row == ["A claim", "ε = 1", "≥ 0", 1, 0.9, 1.1, "holds"]
+
+
+def test_a_study_shows_its_tables_and_saves_from_python(calls, tmp_path):
+    study = studies.run("bias")
+    study.show("<b>", "=50%", Estimate(2, 1, 3))
+    assert "A claim: HOLDS" in repr(study) and "<caption>A claim: HOLDS</caption>" in study._repr_html_()
+    assert "<caption>&lt;b&gt;</caption>" in study._repr_html_() and ",'=50%," in study.to_csv()
+    assert r"$\varepsilon$ = 1 & $\ge$ 0 & $1\;[0.9, 1.1]$ & holds \\" in study.to_latex()
+    files = study.save(tmp_path / "new", figure="svg")
+    assert sorted(files) == sorted((tmp_path / "new").iterdir())
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        study.save(tmp_path / "new")
+
+
 class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize(("name", "files_before"), [("bias", 1), ("all", 1), ("all", 3)])
+@pytest.mark.parametrize(("name", "files_before"), [("bias", 1), ("bias", 2), ("all", 1), ("all", 4)])
 def test_a_command_killed_between_its_files_runs_again(name, files_before, calls, tmp_path, monkeypatch):
     monkeypatch.setattr(studies, "catalogue", lambda: {"bias": "", "noise": ""})
     replace, written = Path.replace, []

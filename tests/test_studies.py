@@ -1,10 +1,10 @@
 import pytest
 import xarray as xr
 from common import output_of, start_python
+from test_cli import command
 
-from jaxsim import cli, studies
+from jaxsim import studies
 from jaxsim.stats import Estimate
-from jaxsim.studies import _report
 from jaxsim.studies._frame import Study
 
 SMALL = {
@@ -41,8 +41,8 @@ def test_every_study_is_tested():
 @pytest.mark.parametrize("name", SMALL)
 def test_a_small_study_reaches_its_verdicts(name, tmp_path):
     study = studies.run(name, **SMALL[name])
-    _report.save(study, tmp_path)
-    assert list(study.verdicts().values()) == EXPECTED[name], _report.as_text(study)
+    study.save(tmp_path)
+    assert list(study.verdicts().values()) == EXPECTED[name], study
     with xr.open_datatree(tmp_path / f"{name}.nc") as stored:
         assert stored.sizes["finding"] == len(study.findings) and set(stored.children) == set(study.results)
     assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -51,12 +51,6 @@ def test_a_small_study_reaches_its_verdicts(name, tmp_path):
 def test_escape_claims_nothing_if_no_run_leaves_the_first_basin():
     with pytest.raises(ValueError, match="No run found a better basin"):
         studies.run("escape", objective=lambda x: x @ x, start=[1.0], runs=8, steps=1_000, eps=[0.4])
-
-
-def command(*args):
-    with pytest.raises(SystemExit) as stop:
-        cli.main(list(map(str, args)))
-    return stop.value.code
 
 
 def test_variance_on_a_users_objective_resumes_and_never_overwrites(tmp_path, capsys):

@@ -20,7 +20,8 @@ from jaxsim.cli.numbers import number, numbers
 _COMMON: dict[str, tuple[Any, Any, str]] = {
     "full": (bool, False, "Run at full size."),
     "seed": (int, 0, "Fixes every draw."),
-    "out": (Path, Path("results"), "The folder for the figure and the .nc file."),
+    "out": (Path, Path("results"), "The folder for the figure, the .csv of findings and the .nc of data."),
+    "figure": (str, "png", "The figure's format: png, pdf or svg, or several, as in png,pdf."),
     "overwrite": (bool, False, "Replace earlier results in that folder."),
     "checkpoint": (Path | None, None, "A folder to save to as the study goes. The same command resumes from it."),
 }
@@ -67,15 +68,12 @@ def _folder(out: Path, overwrite: bool, options: dict[str, Any]) -> Folder:
     return Folder(_expanded(out), command=ascii(sorted(options.items())), overwrite=overwrite)
 
 
-def _run(name: str, folder: Folder, checkpoint: Path | None, **options: Any) -> Any:
-    from jaxsim.studies import _report
-
+def _run(name: str, folder: Folder, checkpoint: Path | None, figure: str, **options: Any) -> Any:
     began = time.perf_counter()
     study = studies.run(name, checkpoint=checkpoint and _expanded(checkpoint), **options)
     folder.begin(name)
-    _report.save(study, folder.path)
-    files = " and ".join(map(str, _report.files_of(name, folder.path)))
-    print(f"{_report.as_text(study)}\n\nWrote {files} in {time.perf_counter() - began:.0f} s.\n", flush=True)
+    files = ", ".join(map(str, study.save(folder.path, figure=figure, overwrite=True)))  # The folder has checked.
+    print(f"{study}\n\nWrote {files} in {time.perf_counter() - began:.0f} s.\n", flush=True)
     return study
 
 
@@ -89,7 +87,7 @@ def _study_command(name: str) -> tuple[Callable[..., None], list[inspect.Paramet
         for parameter in parameters:
             if (text := options.pop(parameter.name)) is not None:
                 options[parameter.name] = _parse(parameter.name, text, parameter.annotation)
-        folder.prepare({name: _report.files_of(name, folder.path)})
+        folder.prepare({name: _report.files_of(name, folder.path, options["figure"])})
         _run(name, folder, **options)
         folder.finish(name)
 
@@ -103,7 +101,7 @@ def _run_all(out: Path, overwrite: bool, **options: Any) -> None:
 
     folder = _folder(out, overwrite, {"all": True} | options)
     page, done, skipped = folder.path / "report.html", [], {}
-    files = {name: _report.files_of(name, folder.path) for name in studies.catalogue()}
+    files = {name: _report.files_of(name, folder.path, options["figure"]) for name in studies.catalogue()}
     folder.prepare({"report": [page]} | files)
     for name in files:
         try:

@@ -88,7 +88,7 @@ def intervals(
     others = [other for other in estimates.dims if other != dim]
     grid = None if predicted is None else sweeps.on_grid(predicted, table, [*others, dim], "predicted")
     for point in sweeps.points(table, others, label):
-        line = None if grid is None else grid.isel(point.index)
+        line = None if grid is None else grid.isel(point.at)
         _markers(ax, positions, point.result.to_dataarray().values, line, point.label, point.label)
     ax.set_ylabel(style.literal(estimates.value.attrs.get("heading", "")))
     return style.with_legend(ax)
@@ -153,7 +153,7 @@ def scaling(
     is_positive = ax.get_yscale() == "log" or not ax.lines or ax.dataLim.y0 > 0
     for point in sweeps.points(result, others, label):
         numbers = _estimates(point.result, name, dim, statistic)
-        _markers(ax, x, numbers, None if grid is None else grid.isel(point.index), point.label, point.legend)
+        _markers(ax, x, numbers, None if grid is None else grid.isel(point.at), point.label, point.legend)
         is_positive &= not np.any(numbers[0] <= 0)
     log_axes(ax, x).set(xlabel=style.literal(axis_title(result, over)), ylabel=style.title_of(statistic, name))
     if not is_positive or not np.isfinite(ax.dataLim.y1):

@@ -16,7 +16,7 @@ class Point(NamedTuple):
     """One point of a sweep."""
 
     result: xr.Dataset
-    index: dict[Any, int]
+    at: dict[Any, int]
     """Its position along each axis."""
     label: str
 

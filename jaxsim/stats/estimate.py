@@ -93,7 +93,7 @@ class Estimate(NamedTuple):
         Returns:
             The LaTeX.
         """
-        return tables.as_latex(_rows(self, tables.latex_text, as_formula, columns), path)
+        return tables.written(tables.as_latex(_rows(self, tables.latex_text, as_formula, columns)), path)
 
     def __str__(self) -> str:
         return "\n".join(tables.as_text(_rows_to_show(self))) if self.dims else _as_text(self)

@@ -70,7 +70,7 @@ def quantile(samples: ArrayLike, q: ArrayLike, level: float = 0.95) -> Estimate:
     """
     runs, shares = by_run(samples), floats(q)
     if shares.ndim > 1 or not shares.size or not np.all((shares > 0) & (shares < 1)):
-        raise ValueError(f"q must be between 0 and 1, or a list of such shares, but it is {q}.")
+        raise ValueError(f"q must be between 0 and 1, or a list of such shares, but it is {q!r}.")
     ordered = np.sort(runs.values)
     if not shares.ndim:
         return labelled(_quantile(ordered, float(shares), level), runs, f"{shares:g} quantile", level)

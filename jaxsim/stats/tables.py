@@ -29,6 +29,7 @@ _LATEX = {
     "]": "{]}",
     "*": "{*}",
     **{character: f"${character}$" for character in "<>|"},
+    "ε": r"$\varepsilon$",
     "−": "$-$",
     "≤": r"$\le$",
     "≥": r"$\ge$",
@@ -39,7 +40,7 @@ _LATEX = {
     "√": r"$\surd$",
 }
 _GREEK_CAPITALS = "ΓΔΘΛΞΠΣΥΦΨΩ"
-_GREEK = "αβγδεζηθικλμνξπρστυφχψω" + _GREEK_CAPITALS
+_GREEK = "αβγδζηθικλμνξπρστυφχψω" + _GREEK_CAPITALS
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SHORT_DIGITS, _ALL_DIGITS = 6, 17
 
@@ -76,12 +77,11 @@ def as_html(rows: Rows, caption: str = "") -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{html.escape(caption)}</caption>{body}</table>'
 
 
-def as_latex(rows: Rows, path: File | None = None) -> str:
-    """A tabular with the rules of booktabs, also written to `path` if there is one. Its cells are LaTeX already."""
+def as_latex(rows: Rows) -> str:
+    """A tabular with the rules of booktabs. Its cells are LaTeX already."""
     heading, *body = (" & ".join(row) + r" \\" for row in rows)
     opening = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
-    text = "\n".join([opening, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
-    return _written(text, path, "utf-8")
+    return "\n".join([opening, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def latex_text(text: str) -> str:
@@ -103,7 +103,7 @@ def _latex_character(character: str) -> str:
 def as_csv(frame: pd.DataFrame, path: File | None = None) -> str:
     """The frame's columns as CSV, also written to `path` if there is one."""
     text = frame.map(_not_a_formula).rename(columns=_not_a_formula).to_csv(index=False, lineterminator="\n")
-    return _written(text, path, "utf-8-sig")  # Without the byte-order mark, Excel garbles Greek.
+    return written(text, path, "utf-8-sig")  # Without the byte-order mark, Excel garbles Greek.
 
 
 def _not_a_formula(cell: Any) -> Any:
@@ -111,7 +111,8 @@ def _not_a_formula(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _written(text: str, path: File | None, encoding: str) -> str:
+def written(text: str, path: File | None, encoding: str = "utf-8") -> str:
+    """The text, after writing it to `path` if there is one."""
     if path is not None:
         Path(path).expanduser().write_text(text, encoding=encoding)
     return text

@@ -18,7 +18,7 @@ def catalogue() -> dict[str, str]:
 def run(
     name: str, *, full: bool = False, seed: int = 0, checkpoint: Path | str | None = None, **options: Any
 ) -> "Study":
-    """Run a study, with the options of its command. The result has `findings`, `figure` and `datatree()`."""
+    """Run a study, with the options of its command. The result prints as its tables; `save` writes its files."""
     from jaxsim.studies._frame import Study
 
     if name not in catalogue():

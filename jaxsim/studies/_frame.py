@@ -5,11 +5,12 @@ import importlib
 import inspect
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -19,9 +20,11 @@ from jaxsim.engine.results import RunWarning, provenance
 from jaxsim.engine.simulate import simulate
 from jaxsim.parts.base import describe, whole
 from jaxsim.parts.streams import MAX_STEPS
-from jaxsim.stats import Estimate, Verdict
+from jaxsim.stats import Estimate, Verdict, tables
+from jaxsim.studies import _report
 
 _LEAST = {"runs": 8, "steps": 1_000}
+_COLUMNS = ("claim", "case", "predicted", "allowed", *Estimate._fields, "verdict")
 
 
 class Option(NamedTuple):
@@ -60,8 +63,10 @@ def overall(verdicts: Iterable[Verdict | None]) -> Verdict | None:
     return next((v for v in (Verdict.FAILS, Verdict.NOT_RESOLVED, Verdict.HOLDS) if v in found), None)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(repr=False)
 class Study:
+    """A study's findings, figure and simulations. It prints as its tables, and shows as them in a notebook."""
+
     name: str
     full: bool
     seed: int
@@ -147,11 +152,47 @@ class Study:
         self.figure.set_size_inches(4.6 * columns + 0.4, 3.7 * rows)
         return [self.figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each finding: `claim`, `case`, `predicted`, `allowed`, `value`, `low`, `high` and `verdict`."""
+        rows = [(f.claim, f.case, f.predicted, f.allowed, *f.measured, str(f.verdict or "")) for f in self.findings]
+        return pd.DataFrame(rows, columns=_COLUMNS)
+
+    def to_csv(self, path: tables.File | None = None) -> str:
+        """`to_pandas()` as CSV with every digit. It is also written to `path`, if you give one."""
+        return tables.as_csv(self.to_pandas(), path)
+
+    def to_latex(self, path: tables.File | None = None) -> str:
+        """A LaTeX tabular for each claim, which needs booktabs. It is also written to `path`, if you give one."""
+        return _report.as_latex(self, path)
+
     def datatree(self) -> xr.DataTree:
         """The findings at the root, and each simulation's result as a group."""
-        columns: dict[str, Any] = {name: [getattr(f, name) for f in self.findings] for name in Finding._fields[:4]}
-        columns |= {name: [getattr(f.measured, name) for f in self.findings] for name in Estimate._fields}
-        columns["verdict"] = [str(f.verdict or "") for f in self.findings]
+        columns = {name: ("finding", column.tolist()) for name, column in self.to_pandas().items()}
         attrs = {"study": self.name, "settings": self.settings_text, "notes": "\n".join(self.notes), **provenance()}
-        root = xr.Dataset({name: ("finding", values) for name, values in columns.items()}, attrs=attrs)
-        return xr.DataTree.from_dict({"/": root, **self.results})
+        return xr.DataTree.from_dict({"/": xr.Dataset(columns, attrs=attrs), **self.results})
+
+    def save(
+        self, folder: tables.File = "results", *, figure: str | Sequence[str] = "png", overwrite: bool = False
+    ) -> list[Path]:
+        """Write what the command writes: the figure, the findings as CSV, and all the data as netCDF.
+
+        Args:
+            folder: Where to. It is made if it is missing.
+            figure: The figure's format, "png", "pdf" or "svg", or a list of them.
+            overwrite: Whether to replace earlier files of this study.
+
+        Returns:
+            The files.
+        """
+        files = _report.files_of(self.name, Path(folder).expanduser(), figure)
+        if not overwrite and (earlier := [path for path in files if path.exists()]):
+            raise FileExistsError(f"{earlier[0]} exists. Pass overwrite=True to replace it, or choose another folder.")
+        files[0].parent.mkdir(parents=True, exist_ok=True)
+        _report.write(self, files)
+        return files
+
+    def __repr__(self) -> str:
+        return _report.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return _report.as_notebook_html(self)

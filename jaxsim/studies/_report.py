@@ -1,4 +1,4 @@
-"""Studies as text, as files and as one HTML page."""
+"""Studies as text, as tables, as files and as one HTML page."""
 
 import base64
 import html
@@ -6,14 +6,23 @@ import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import matplotlib
 import numpy as np
 
 from jaxsim.engine.results import provenance
+from jaxsim.stats import tables
+from jaxsim.stats.estimate import as_formula
 from jaxsim.storage import replacing
-from jaxsim.studies._frame import Finding, Study
 
+if TYPE_CHECKING:
+    from jaxsim.studies._frame import Finding, Study
+
+FIGURE_FORMATS = ("png", "pdf", "svg")
 _HEADINGS = ("case", "predicted", "allowed", "measured [95%]", "verdict")
+_MEASURED = _HEADINGS.index("measured [95%]")
+_NOTE_WIDTH = 116
 _STYLE = """
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 66em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; margin: 0.5em 0 1.2em } img { max-width: 100% }
@@ -22,68 +31,112 @@ caption { text-align: left; font-weight: 600 } small { color: #555 }
 """
 
 
-def _rows(findings: list[Finding]) -> list[Sequence[str]]:
-    """With headings, and without the columns that are empty."""
-    rows = [
-        (f.case, "" if np.isnan(f.predicted) else f"{f.predicted:.5g}", f.allowed, str(f.measured), f.verdict or "")
-        for f in findings
-    ]
-    return list(zip(*(column for column in zip(_HEADINGS, *rows, strict=True) if any(column[1:])), strict=True))
+def _cells(finding: "Finding") -> list[str]:
+    predicted = "" if np.isnan(finding.predicted) else f"{finding.predicted:.5g}"
+    return [finding.case, predicted, finding.allowed, str(finding.measured), finding.verdict or ""]
 
 
-def as_text(study: Study) -> str:
-    lines = [f"jaxsim {study.name}: {study.description.splitlines()[0]}", study.settings_text]
+def _without_empty_columns(rows: tables.Rows) -> tables.Rows:
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return list(zip(*columns, strict=True))
+
+
+def _rows(findings: list["Finding"]) -> tables.Rows:
+    return _without_empty_columns([_HEADINGS, *map(_cells, findings)])
+
+
+def _captioned_rows(study: "Study") -> dict[str, tables.Rows]:
+    """A table for each claim, under the claim and its verdict."""
     verdicts = study.verdicts()
+    return {
+        f"{claim}: {verdicts[claim].upper()}" if claim in verdicts else claim: _rows(findings)
+        for claim, findings in study.claims().items()
+    }
+
+
+def _title(study: "Study") -> str:
+    return f"jaxsim {study.name}: {study.description.splitlines()[0]}"
+
+
+def as_text(study: "Study") -> str:
+    """What the command prints."""
+    lines = [_title(study), study.settings_text]
+    for caption, rows in _captioned_rows(study).items():
+        lines += ["", caption, *(f"  {line}" for line in tables.as_text(rows))]
+    if study.notes:
+        lines.append("")
+    lines += [textwrap.fill(note, _NOTE_WIDTH, initial_indent="- ", subsequent_indent="  ") for note in study.notes]
+    return "\n".join(lines)
+
+
+def as_latex(study: "Study", path: tables.File | None) -> str:
+    """A tabular for each claim, under a comment that names it."""
+    parts = []
     for claim, findings in study.claims().items():
-        rows = _rows(findings)
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["", f"{claim}: {verdicts[claim].upper()}" if claim in verdicts else claim]
-        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    notes = [textwrap.fill(note, 116, initial_indent="- ", subsequent_indent="  ") for note in study.notes]
-    return "\n".join(lines + [""] * bool(notes) + notes)
+        rows = [list(map(tables.latex_text, cells)) for cells in (_HEADINGS, *map(_cells, findings))]
+        for row, finding in zip(rows[1:], findings, strict=True):
+            row[_MEASURED] = as_formula(finding.measured)
+        parts.append(f"% {tables.latex_text(claim)}\n{tables.as_latex(_without_empty_columns(rows))}")
+    return tables.written("\n".join(parts), path)
 
 
-def files_of(name: str, folder: Path) -> list[Path]:
-    return [folder / f"{name}.png", folder / f"{name}.nc"]
+def files_of(name: str, folder: Path, figure: str | Sequence[str] = "png") -> list[Path]:
+    """The files of a study: its figure in each of these formats, its findings, and its data."""
+    words = figure.replace(",", " ").split() if isinstance(figure, str) else figure
+    formats = list(dict.fromkeys(word.lower().lstrip(".") for word in words))
+    if not formats or not set(formats) <= set(FIGURE_FORMATS):
+        raise ValueError(f"figure must be one or more of {', '.join(FIGURE_FORMATS)}, but it is {figure!r}.")
+    return [folder / f"{name}.{suffix}" for suffix in (*formats, "csv", "nc")]
 
 
-def _png(study: Study) -> bytes:
+def _picture(study: "Study", kind: str) -> bytes:
     buffer = io.BytesIO()
-    study.figure.savefig(buffer, format="png", dpi=110)
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # TrueType. Many journals refuse the default, Type 3.
+        study.figure.savefig(buffer, format=kind, dpi=110)
     return buffer.getvalue()
 
 
-def save(study: Study, folder: Path) -> None:
-    figure, data = files_of(study.name, folder)
+def write(study: "Study", files: list[Path]) -> None:
+    """Write those of `files_of`. The data come first, so that a fault in a figure cannot lose them."""
+    *figures, findings, data = files
     with replacing(data) as partial:
         study.datatree().to_netcdf(partial, engine="h5netcdf")
-    with replacing(figure) as partial:
-        partial.write_bytes(_png(study))
+    with replacing(findings) as partial:
+        study.to_csv(partial)
+    for figure in figures:
+        with replacing(figure) as partial:
+            partial.write_bytes(_picture(study, figure.suffix.lstrip(".")))
 
 
-def _table(rows: list[Sequence[str]], caption: str = "") -> str:
-    lines = [
-        "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-        for tag, row in zip(["th"] + ["td"] * len(rows), rows, strict=False)
-    ]
-    return f"<table><caption>{html.escape(caption)}</caption>{''.join(lines)}</table>"
+def _small(text: str) -> str:
+    return f"<p><small>{html.escape(text)}</small></p>"
 
 
-def as_html(studies: list[Study], skipped: dict[str, str]) -> str:
+def _findings_as_html(study: "Study") -> list[str]:
+    found = [tables.as_html(rows, caption) for caption, rows in _captioned_rows(study).items()]
+    return found + [_small(note) for note in study.notes]
+
+
+def as_notebook_html(study: "Study") -> str:
+    """What a notebook shows."""
+    title = f"<p><b>{html.escape(_title(study))}</b></p>"
+    return "\n".join([title, _small(study.settings_text), *_findings_as_html(study)])
+
+
+def as_html(studies: list["Study"], skipped: dict[str, str]) -> str:
+    """One page that needs no other file. `skipped` has the reason for each study that did not run."""
     claims: list[Sequence[str]] = [("study", "claim", "verdict")]
     claims += [(study.name, claim, verdict) for study in studies for claim, verdict in study.verdicts().items()]
     claims += [(name, f"Not run: {reason}", "not resolved") for name, reason in skipped.items()]
-    parts = ["<h1>jaxsim: claims and verdicts</h1>", _table(claims)]
+    parts = ["<h1>jaxsim: claims and verdicts</h1>", tables.as_html(claims)]
     parts.append("<p>A case holds if its whole 95% interval is in the allowed range, and fails if none of it is.</p>")
     for study in studies:
-        parts += [
-            f"<h2>{study.name}</h2>",
-            *(f"<p>{html.escape(text)}</p>" for text in study.description.split("\n\n")),
-        ]
-        parts.append(f"<p><small>{html.escape(study.settings_text)}</small></p>")
-        parts.append(f'<img alt="{study.name}" src="data:image/png;base64,{base64.b64encode(_png(study)).decode()}">')
-        parts += [_table(_rows(findings), claim) for claim, findings in study.claims().items()]
-        parts += [f"<p><small>{html.escape(note)}</small></p>" for note in study.notes]
-    parts.append(f"<p><small>{html.escape(', '.join(f'{k} {v}' for k, v in provenance().items()))}</small></p>")
+        picture = base64.b64encode(_picture(study, "png")).decode()
+        parts.append(f"<h2>{study.name}</h2>")
+        parts += [f"<p>{html.escape(text)}</p>" for text in study.description.split("\n\n")]
+        parts.append(_small(study.settings_text))
+        parts.append(f'<img alt="{study.name}" src="data:image/png;base64,{picture}">')
+        parts += _findings_as_html(study)
+    parts.append(_small(", ".join(f"{name} {version}" for name, version in provenance().items())))
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>jaxsim report</title><style>{_STYLE}</style>'
     return "\n".join([head, *parts, "</html>"])
