@@ -26,6 +26,7 @@ def _markers(ax: Axes, x: np.ndarray, numbers: np.ndarray, predicted: Any, label
     are_names = x.dtype.kind in "OU"
     if are_names:
         x = np.array([style.literal(name) for name in x])
+        ax.set_xmargin(0.2)
         if sum(map(len, x)) > _MOST_LEVEL_CHARACTERS:
             ax.tick_params(axis="x", labelrotation=30)
     ax.vlines(x, np.where(np.isnan(low), value, low), np.where(np.isnan(high), value, high), color=color)

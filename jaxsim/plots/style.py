@@ -61,7 +61,7 @@ def style_of(label: str, ax: Axes) -> Style:
     repeats = in_panel.count(label)
     in_panel.append(label)
     place = drawn.places.setdefault(label or repeats, len(drawn.places))
-    shape = place + repeats if label else place
+    shape = place + repeats if label else repeats
     return Style(_COLORS[place % len(_COLORS)], _LINES[shape % len(_LINES)], _MARKERS[shape % len(_MARKERS)])
 
 

@@ -187,8 +187,9 @@ def _rows(
     else:
         ordered = [numbers.transpose(..., across) for numbers in ordered]
         down = ordered[0].isel({across: 0})
-        title = tables.axis_title(ordered[0], across)
-        headings = [f"{title} = {label}" for label in tables.spell(ordered[0][across].values)]
+        headings = tables.spell(ordered[0][across].values)
+        if ordered[0][across].dtype.kind in "iuf":  # A number needs the name of what it is.
+            headings = [f"{tables.axis_title(ordered[0], across)} = {label}" for label in headings]
     names = _labels(down)
     labels = [_by_cell(down, name, tables.spell(down[name].values)) for name in names]
     cells = np.stack(ordered, axis=-1).reshape(down.size, len(headings), 3).tolist()
