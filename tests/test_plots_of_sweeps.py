@@ -135,6 +135,19 @@ def test_swept_arrays_and_repeated_numbers_get_labels_that_tell_them_apart(ax):
     np.testing.assert_allclose(spread.lines[0].get_ydata(), result["theta"][:, 0].var("run", ddof=1).sum("coord"))
 
 
+def test_a_comparison_of_methods_and_sizes_goes_from_simulate_to_a_table_and_a_figure(ax):
+    methods = {"descent": js.GradientDescent(0.25), "2SPSA": js.SPSA2(0.1, 0.1, js.Uniform())}
+    sweep = {"method": methods, "theta0": {"small": [1.0], "large": [1.0, 1.0]}}
+    record = {"loss": js.Trace(square, at=[0, 2, 8])}
+    result = js.simulate(methods["2SPSA"], square, [1.0], runs=9, budget=8, sweep=sweep, record=record)
+    table = stats.variance(result["theta"]).to_pandas()
+    assert table.index.names == ["method", "theta0"]
+    assert table.loc["2SPSA", "small"]["value"] == pytest.approx(result["theta"][1, 0, :, 0].var(ddof=1).item())
+    curves = series(plots.loss_curve(result.sel(theta0="large"), "loss", ax=ax))
+    assert list(curves) == ["descent", "2SPSA"]
+    np.testing.assert_allclose(curves["descent"].get_data(), [[2, 8], [2 / 4**2, 2 / 4**8]])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

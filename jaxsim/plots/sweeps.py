@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from jaxsim.stats.tables import axis_title, spell
+from jaxsim.stats.tables import axis_title, is_label, spell
 
 _ARRAY_DIGITS = 3
 _MOST_NUMBERS_SPELLED = 4
@@ -41,8 +41,11 @@ def points(result: xr.Dataset, dims: Sequence[Any], label: str | None) -> Iterat
     """Each point of the grid along these axes. The caller's label comes first in that of each."""
     names = [_named_labels(result, dim, dims) for dim in dims]
     # A method that was picked beforehand keeps its name, and so its colour.
-    picked = [str(coord.item()) for coord in result.coords.values() if coord.ndim == 0 and _is_text(coord)]
-    opening = picked if label is None else [str(label)]
+    scalars = [coord for name, coord in result.coords.items() if coord.ndim == 0 and is_label(name)]
+    picked = [str(coord.item()) for coord in scalars if _is_text(coord)]
+    opening = [] if dims else picked
+    if label is not None:
+        opening = [str(label)]
     for position in np.ndindex(*(result.sizes[dim] for dim in dims)):
         index = dict(zip(dims, position, strict=True))
         words = opening + [along[i] for along, i in zip(names, position, strict=True)]
@@ -77,7 +80,7 @@ def labels(result: xr.Dataset, name: Any, digits: int = 6) -> list[str]:
     words = _spelled(result[f"{name}.values" if shows_arrays else name], digits)
     dim = result[name].dims[0]
     for other, coord in result.coords.items():  # What was swept along with it may tell the repeats apart.
-        is_companion = coord.dims[:1] == (dim,) and other not in (dim, name, f"{name}.values")
+        is_companion = coord.dims[:1] == (dim,) and other not in (dim, name, f"{name}.values", "layout")
         if is_companion and len(set(words)) < len(words):
             more = _spelled(coord, digits)
             words = [f"{word}, {_last_word(other)} = {extra}" for word, extra in zip(words, more, strict=True)]

@@ -166,7 +166,7 @@ def as_formula(cell: Estimate) -> str:
 def _labels(array: xr.DataArray) -> list[Any]:
     """The axes, and the numbers that were swept along with them."""
     companions = [name for name, coord in array.coords.items() if coord.ndim == 1 and name not in array.dims]
-    return [*array.dims, *companions]
+    return [*array.dims, *filter(tables.is_label, companions)]
 
 
 def _by_cell(array: xr.DataArray, name: Any, labels: Any) -> np.ndarray:

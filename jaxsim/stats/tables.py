@@ -56,6 +56,11 @@ def spell(labels: np.ndarray, digits: int = _SHORT_DIGITS) -> list[str]:
     return words
 
 
+def is_label(name: Any) -> bool:
+    """Whether a coordinate names the points of a sweep. Others hold the numbers behind a label, or a start's layout."""
+    return name != "layout" and not str(name).endswith(".values")
+
+
 def axis_title(array: xr.DataArray | xr.Dataset, name: Any) -> str:
     """What an axis counts. Under a budget, `step` counts evaluations and says so."""
     return str(array[name].attrs.get("long_name", name))
