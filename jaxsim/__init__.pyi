@@ -49,6 +49,9 @@ from .blackbox.optimizer import Optimizer as Optimizer
 from .methods.adaptive import AdaptiveSPSA as AdaptiveSPSA
 from .methods.causal import CausalRay as CausalRay
 from .methods.causal import Survey as Survey
+from .methods.differences import FiniteDifferences as FiniteDifferences
+from .methods.differences import SecondOrderSPSA as SecondOrderSPSA
+from .methods.evolution import Evosax as Evosax
 from .methods.gradient import GradientDescent as GradientDescent
 from .methods.operational import OperationalRay as OperationalRay
 from .methods.posterior import PosteriorRay as PosteriorRay
@@ -57,6 +60,7 @@ from .methods.ray import AlphaRay as AlphaRay
 from .methods.ray import ProjectedRay as ProjectedRay
 from .methods.ray import RayOracle as RayOracle
 from .methods.steered import SteeredRay as SteeredRay
+from .objectives.bbob import BBOB as BBOB
 from .objectives.classifiers import MLP as MLP
 from .objectives.classifiers import SoftmaxRegression as SoftmaxRegression
 from .objectives.digits import load_digits as load_digits

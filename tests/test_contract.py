@@ -20,6 +20,9 @@ METHODS = {
     "OperationalRay": js.OperationalRay(delta=0.01),
     "SteeredRay": js.SteeredRay(interval=4, delta=0.01),
     "RandomPursuit": js.RandomPursuit(delta=0.01),
+    "FiniteDifferences": js.FiniteDifferences(optax.adam(0.05), js.ObjectiveGain(0.1, 0.0)),
+    "SecondOrderSPSA": js.SecondOrderSPSA(0.1, 0.1, regularization=0.5, blocking=True),
+    "Evosax": js.Evosax("Sep_CMA_ES", std_init=0.5),
     "GradientDescent": js.GradientDescent(optax.sgd(0.1)),
 }
 START, STEPS = {"a": np.array([1.0, -1.0]), "b": np.array(0.5)}, 150
