@@ -1,5 +1,6 @@
 """Two classics that SPSA is measured against: Kiefer and Wolfowitz's differences, and Spall's Newton method."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ class Differencing(MeasuringMethod):
 
     step_size: Any
     gain: Gain | Schedule
+    project: Callable[[PyTree], PyTree] | None = dataclasses.field(default=None, kw_only=True)
 
     notices = SPSA.notices
 
@@ -68,17 +70,17 @@ class Differencing(MeasuringMethod):
         """Descend against a vector, and project."""
         x, descent = descend(self.step_size, state, state.memory.descent, downhill_of, n)
         info = Info(diagnostics, as_gain(self.gain).events(state.memory.level), watched=(x,))
-        if (project := vars(self)["project"]) is not None:
-            x = ravel(project(state.layout.unravel(x))).astype(x.dtype)
+        if self.project is not None:
+            x = ravel(self.project(state.layout.unravel(x))).astype(x.dtype)
         return _remembering(state, descent=descent).replace(x=x), info
 
     def check(self) -> None:
         check_descent(self, "step_size")
         if not isinstance(self.gain, Gain):
             check_schedule(self, "gain")
-        if (project := vars(self)["project"]) is not None and not callable(project):
+        if self.project is not None and not callable(self.project):
             name = type(self).__name__
-            raise TypeError(f"{name}: project must be a function of the iterate, but it is {describe(project)}.")
+            raise TypeError(f"{name}: project must be a function of the iterate, but it is {describe(self.project)}.")
 
 
 class FiniteDifferences(Differencing):
@@ -95,8 +97,6 @@ class FiniteDifferences(Differencing):
     >>> result["theta"].values.round(6).tolist(), result["evaluations"].item()
     ([[1.0, -2.0]], 8)
     """
-
-    project: Callable[[PyTree], PyTree] | None = None
 
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
         eps = self.radius(state, n)
@@ -143,7 +143,6 @@ class SecondOrderSPSA(Differencing):
     hessian_delay: int = 0
     blocking: bool = static(default=False)
     allowed_increase: Number | None = None
-    project: Callable[[PyTree], PyTree] | None = None
 
     def remember(self, x: Array, key: Array) -> Memory:
         hessian = jnp.asarray(self.initial_hessian, x.dtype)

@@ -179,7 +179,8 @@ class Evosax(MeasuringMethod):
         return strategy, params.replace(**{name: v for name, v in self._settings.items() if name in vars(params)})
 
     def _near(self, start: Array, key: Array) -> Array:
-        return start + self._settings.get("spread", self._std) * jax.random.normal(key, start.shape, start.dtype)
+        spread: Number = self._settings.get("spread", self._std)
+        return start + spread * jax.random.normal(key, start.shape, start.dtype)
 
     def _scatter(self, start: Array, key: Array, count: int) -> Array:
         """The start, and then normal draws around it."""

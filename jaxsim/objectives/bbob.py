@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.objectives.base import RandomObjective
-from jaxsim.objectives.coco_instances import MOST_INSTANCES, MOST_PEAKS, Peaks, coco_instance, coco_peaks
+from jaxsim.objectives.coco_instances import MOST_INSTANCES, Peaks, coco_instance, coco_peaks
 from jaxsim.parts.base import Number, PyTree, describe, is_number, lists_as_arrays, static, whole
 from jaxsim.parts.extras import baseline_library
 from jaxsim.parts.layout import ravel
@@ -119,8 +119,18 @@ class BBOB(RandomObjective):
 
     function: int
     dimension: int = static()
-    instance: int = 1
-    among: Iterable[int | str] = static(default=())
+    instance: int
+    among: tuple[int, ...] = static()
+    """All the functions that this problem's program can compute."""
+    x_opt: Number
+    f_opt: Number
+    r: Number
+    q: Number
+    peaks: Peaks | None
+    """None, unless the program holds Gallagher's landscape."""
+    noise: _Noise
+    landscape_index: int
+    noise_index: int
 
     EXACT: ClassVar[tuple[int, ...]] = tuple(range(1, 25))
     NOISY: ClassVar[tuple[int, ...]] = tuple(range(101, 131))
@@ -135,21 +145,20 @@ class BBOB(RandomObjective):
         "severe noise, multimodal": range(122, 131),
     }
 
-    def __post_init__(self) -> None:
-        function = _function_number(self.function)
-        d = whole("BBOB: dimension", self.dimension, 2, _MOST_DIMENSIONS)
-        instance = whole("BBOB: instance", self.instance, 1, MOST_INSTANCES)
-        among = _sharing_a_program([function, *map(_function_number, self.among)])
+    def __init__(self, function: int | str, dimension: int, instance: int = 1, among: Iterable[int | str] = ()) -> None:
+        function = _function_number(function)
+        d = whole("BBOB: dimension", dimension, 2, _MOST_DIMENSIONS)
+        instance = whole("BBOB: instance", instance, 1, MOST_INSTANCES)
+        among = _sharing_a_program([function, *map(_function_number, among)])
         definition = _definitions()[function]
         landscapes, noises = _kinds(among, "landscape"), _kinds(among, "noise")
-        peak_rows = MOST_PEAKS if _GALLAGHER in landscapes else 0
         vars(self).update(
             function=function,
             dimension=d,
             instance=instance,
             among=among,
             **coco_instance(definition.instances_of, d, instance)._asdict(),
-            peaks=coco_peaks(definition.instances_of, d, instance, peak_rows) if peak_rows else None,
+            peaks=coco_peaks(definition.instances_of, d, instance) if _GALLAGHER in landscapes else None,
             noise=_noise_settings(definition, d),
             landscape_index=landscapes.index(definition.landscape),
             noise_index=noises.index(definition.noise),
@@ -209,7 +218,7 @@ class BBOB(RandomObjective):
 
     def _landscape(self, name: str, x: Array) -> tuple[Array, Array]:
         x_opt, r, q = (jnp.asarray(array, x.dtype) for array in (self.x_opt, self.r, self.q))
-        if name == _GALLAGHER:
+        if name == _GALLAGHER and self.peaks is not None:
             value, penalty = _gallagher(r @ x, self.peaks), _bbobax().f_pen(x)
         else:
             problem = next(made.problem for made in _definitions().values() if made.landscape == name)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-MOST_PEAKS = 101
 MOST_INSTANCES = 200_000  # Beyond this, a seed would pass the generator's modulus.
 
 # The generator is Park and Miller's, with Bays and Durham's shuffle.
@@ -128,8 +127,9 @@ def coco_instance(function: int, d: int, instance: int) -> Instance:
     return Instance(x_opt.copy(), f_opt, r.copy(), q.copy())
 
 
-def coco_peaks(function: int, d: int, instance: int, rows: int) -> Peaks:
-    """The peaks of an instance, padded to `rows` with peaks of no height. Only f21 and f22 have any others."""
+def coco_peaks(function: int, d: int, instance: int) -> Peaks:
+    """The peaks of an instance, padded to one shape with peaks of no height. Only f21 and f22 have any others."""
+    rows = max(law.number for law in _PEAK_LAWS.values())
     peaks = Peaks(np.zeros((rows, d)), np.zeros((rows, d)), np.zeros(rows))
     if function not in _PEAK_LAWS:
         return peaks
