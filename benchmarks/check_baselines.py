@@ -17,7 +17,7 @@ from scipy import stats
 
 import jaxsim as js
 
-DIMENSIONS, INSTANCES, POINTS, DRAWS = (2, 3, 5, 10, 20, 40), (1, 2, 15), 20, 100_000
+DIMENSIONS, INSTANCES, POINTS, DRAWS = (2, 3, 5, 10, 20, 40), (1, 2, 15), 20, 200_000
 VALUE_TOLERANCE = 1e-8
 # Qiskit takes |H| as the root of H·H, which loses half the digits where H is nearly singular.
 PATH_TOLERANCE = 1e-6

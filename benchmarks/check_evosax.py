@@ -18,7 +18,8 @@ SIZE, COMPARED_STEPS, STEPS, RUNS, TOLERANCE = 8, 6, 100, 8, 1e-8
 
 
 def agrees(name):
-    method, expected = js.Evosax(name, SIZE), expected_path(name, SIZE, COMPARED_STEPS, WORD)
+    size = 4 if name == "LM_MA_ES" else SIZE  # It needs fewer members than twice the dimension.
+    method, expected = js.Evosax(name, size), expected_path(name, size, COMPARED_STEPS, WORD)
     paths = {dtype: path_of(method, wavy, STEPS, runs=RUNS, dtype=dtype) for dtype in ("float64", "float32")}
     optimizer = js.Optimizer(START, method=method)
     while optimizer.steps < COMPARED_STEPS:

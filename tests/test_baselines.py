@@ -156,9 +156,9 @@ def test_a_strategy_takes_the_steps_of_evosaxs_own_loop(name):
     np.testing.assert_allclose(ours, expected_path(name, 8, 6, WORD), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", quick_and_slow(algorithms.algorithms, {"LM_MA_ES", "SimpleGA"}))
+@pytest.mark.parametrize("name", quick_and_slow(algorithms.algorithms, {"LM_MA_ES"}))
 def test_every_strategy_keeps_its_shapes_and_float32(name):
-    method, key, start = js.Evosax(name), jax.random.key(0), {"a": np.ones(2, np.float32), "b": np.float32(1)}
+    method, key, start = js.Evosax(name), jax.random.key(0), {"a": np.ones(4, np.float32), "b": np.float32(1)}
 
     def loss(theta):
         return theta["a"].sum() * theta["b"]
@@ -219,6 +219,7 @@ def test_a_generation_that_fails_whole_changes_nothing_and_an_optimizer_can_be_s
         ("GradientlessDescent", {"std_init": 2}, "no use for std_init.*radius_max"),
         ("Open_ES", {"std_init": 2, "std_schedule": 1}, "no use for std_init"),
         ("Open_ES", {"population_size": 5}, "must be even"),
+        ("LM_MA_ES", {}, "at most twice the dimension"),
         ("ESMC", {"population_size": 5}, "population_size"),
         ("Open_ES", {"optimizer": 0.1}, "optimizer must be"),
         ("CMA_ES", {"population_size": 0}, "population_size"),

@@ -176,6 +176,12 @@ class Evosax(MeasuringMethod):
 
     def _strategy_and_params(self, start: Array) -> tuple[Any, Any]:
         strategy, params = self._with_defaults(start)
+        # LM-MA-ES sets its rate c_c to the population over d, and then takes the root of c_c·(2 − c_c).
+        if "c_c" not in self._settings and np.max(np.asarray(vars(params).get("c_c", 0))) > 2:
+            raise ValueError(
+                f"Evosax: {self.strategy.__name__} is made for large problems, and needs a population_size of at most "
+                f"twice the dimension, but they are {strategy.population_size} and {start.size}."
+            )
         return strategy, params.replace(**{name: v for name, v in self._settings.items() if name in vars(params)})
 
     def _near(self, start: Array, key: Array) -> Array:
