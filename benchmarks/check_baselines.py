@@ -16,6 +16,7 @@ from qiskit_algorithms.utils import algorithm_globals
 from scipy import stats
 
 import jaxsim as js
+from jaxsim.objectives.base import Occasion
 
 DIMENSIONS, INSTANCES, POINTS, DRAWS = (2, 3, 5, 10, 20, 40), (1, 2, 15), 20, 200_000
 VALUE_TOLERANCE = 1e-8
@@ -50,7 +51,8 @@ def noisy_samples(function, d=5, instance=2):
     suite = cocoex.Suite("bbob-noisy", f"instances: {instance}", f"dimensions: {d}")
     theirs, ours = suite[function - 101], js.BBOB(function, d, instance)
     x = np.append(np.linspace(-2, 3, d - 1), 5.05)
-    measure = jax.vmap(lambda index: ours.measure(x, jax.random.key(function), index))
+    key = jax.random.key(function)
+    measure = jax.vmap(lambda index: ours.measure(x, Occasion(key, key, index, None)).value)
     return x, np.array([theirs(x) for _ in range(DRAWS)]), np.asarray(measure(np.arange(DRAWS)))
 
 

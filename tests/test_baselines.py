@@ -20,6 +20,7 @@ from scipy import stats
 
 import jaxsim as js
 from jaxsim.methods import evolution
+from jaxsim.objectives.base import Occasion
 from jaxsim.parts import streams
 
 REFERENCES = json.loads((Path(__file__).parent / "references.json").read_text(encoding="utf-8"))
@@ -261,7 +262,8 @@ def test_the_exact_functions_have_cocos_values(x64):
 
 @jax.jit
 def measurements(problem, x):
-    return jax.vmap(problem.measure, (None, None, 0))(x, streams.step_key(WORD, 1), jnp.arange(20_000))
+    key = streams.step_key(WORD, 1)
+    return jax.vmap(lambda index: problem.measure(x, Occasion(key, key, index, None)).value)(jnp.arange(20_000))
 
 
 def test_the_noisy_functions_have_cocos_quantiles(x64):
@@ -313,7 +315,8 @@ def test_each_point_of_a_swept_suite_is_its_own_problem():
         np.testing.assert_allclose(swept["gap"][index], js.simulate(method, alone, START, **options)["gap"], rtol=1e-9)
 
 
-@pytest.mark.parametrize("dtype", quick_and_slow(["float64", "float32"], {"float32"}))
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.slow
 def test_cma_es_solves_the_rotated_ellipsoid(dtype):
     record = {"gap": js.Trace(GAP["gap"].fn, at=[250], whole_step=True)}
     problem, start = js.BBOB(10, 3), {"a": [0, 0], "b": 0}

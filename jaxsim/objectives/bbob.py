@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.objectives.base import RandomObjective
+from jaxsim.objectives.base import Measurement, Occasion, RandomObjective
 from jaxsim.objectives.coco_instances import MOST_INSTANCES, Peaks, coco_instance, coco_peaks
 from jaxsim.parts.base import Number, PyTree, describe, is_number, lists_as_arrays, static, whole
 from jaxsim.parts.extras import baseline_library
@@ -200,11 +200,11 @@ class BBOB(RandomObjective):
     def __call__(self, theta: PyTree) -> Array:
         return self.gap(theta) + self.f_opt
 
-    def measure(self, theta: PyTree, key: Array, index: Number) -> Array:
+    def measure(self, theta: PyTree, occasion: Occasion) -> Measurement:
         value, penalty = self._value_and_penalty(theta)
         noises = [functools.partial(_disturb, noise) for noise in _kinds(self.among, "noise")]
-        noisy = _choose(self.noise_index, noises, value, jax.random.fold_in(key, index), self.noise)
-        return noisy + penalty + self.f_opt
+        noisy = _choose(self.noise_index, noises, value, occasion.own_key, self.noise)
+        return Measurement(noisy + penalty + self.f_opt, occasion.state)
 
     def _value_and_penalty(self, theta: PyTree) -> tuple[Array, Array]:
         """The part that noise disturbs, and the penalty for leaving [−5, 5]^d, which it does not."""
