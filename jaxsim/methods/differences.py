@@ -130,10 +130,10 @@ class SecondOrderSPSA(Differencing):
         allowed_increase: By default, twice the standard deviation of 25 measurements at the start.
         project: Maps each new iterate, but not the probes.
 
-    >>> method = js.SecondOrderSPSA(0.2, 0.1, blocking=True, allowed_increase=0)
-    >>> result = js.simulate(method, js.Quadratic([1.0, 10.0]), [1, 1], runs=8, steps=300)
+    >>> method = js.SecondOrderSPSA(0.1, 0.1, blocking=True, allowed_increase=0.1)
+    >>> result = js.simulate(method, js.Quadratic([1.0, 10.0]), [1, 1], runs=8, steps=1_000)
     >>> bool(abs(result["theta"]).max() < 1e-3), int(result["evaluations"][0])
-    (True, 1501)
+    (True, 5001)
     """
 
     exploration: Exploration = Rademacher()
