@@ -35,7 +35,7 @@ class Axis:
             name, numbers = storable(path), _stacked(values)
             has_own_labels = name == self.name and self.labels is not None
             if numbers is None:
-                if not has_own_labels and not all(map(is_numeric, values)):
+                if not has_own_labels:
                     coords[name] = (self.name, _descriptions(values))
             elif numbers.size == len(self):
                 coords[f"{name}.values" if has_own_labels else name] = (self.name, numbers.ravel())

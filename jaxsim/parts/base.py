@@ -241,10 +241,18 @@ def _optax_settings(value: Any) -> tuple[str, dict[str, Any]] | None:
         return type(value).__name__, {name.lstrip("_"): v for name, v in vars(made.__self__).items()}
     if not inspect.isfunction(made) or "<locals>" not in made.__qualname__:
         return None
-    maker, settings = made.__qualname__.partition(".")[0], dict(inspect.getclosurevars(made).nonlocals)
+    maker, settings = made.__qualname__.partition(".")[0], _closure_of(made)
     if maker == "with_extra_args_support":  # This wrapper changes nothing.
         return _optax_settings(*settings.values()) or (maker, settings)
-    return maker, {name: v for name, v in settings.items() if v is not made}
+    for name, setting in _closure_of(getattr(value, "init", None)).items():
+        if not any(map(callable, jax.tree.leaves(setting))):
+            settings[name] = setting
+    return maker, settings
+
+
+def _closure_of(function: Any) -> dict[str, Any]:
+    cells = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+    return {name: cells[name] for name in sorted(cells) if cells[name] is not function}
 
 
 class Configured(Part):
