@@ -167,7 +167,9 @@ def test_a_diverged_run_can_neither_hang_nor_end_the_others(objective, backend):
         record = {"mean": js.Mean(objective), "path": js.Trace(objective, at=[0, 20])}
         method = js.SPSA1(1e-3, 0.1, js.Rademacher(), project=lambda x: x + 0 * objective(x))
         with pytest.warns(js.RunWarning, match="1 of 2 runs"):
-            return js.simulate(method, objective, js.PerRun([0.1, 1e9]), runs=2, steps=20, record=record, backend=backend)
+            return js.simulate(
+                method, objective, js.PerRun([0.1, 1e9]), runs=2, steps=20, record=record, backend=backend
+            )
 
     xr.testing.assert_allclose(job(objective), job(jnp.square))
 
@@ -186,14 +188,21 @@ def test_what_is_exact_in_plain_jax_is_exact(runs):
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_whole_powers_are_exact(dtype):
-    pairs = [(base, k) for base in range(2, 40) for k in range(54) if base**k == int(np.dtype(dtype).type(min(base**k, 2**60)))]
+    pairs = [
+        (base, k)
+        for base in range(2, 40)
+        for k in range(54)
+        if base**k == int(np.dtype(dtype).type(min(base**k, 2**60)))
+    ]
     values = in_the_loop(lambda x: x[0] ** x[1], np.array(pairs, float), dtype=dtype)
     assert [int(value) for value in values] == [base**k for base, k in pairs]
 
 
 def test_the_gradient_of_a_scalar_with_a_shared_term():
     record = {"slope": js.Mean(jax.grad(lambda x: x**2 + x))}
-    result = js.simulate(js.GradientDescent(0.1), lambda x: x**2 + x, 1.0, runs=8, steps=1, record=record, backend="cpu")
+    result = js.simulate(
+        js.GradientDescent(0.1), lambda x: x**2 + x, 1.0, runs=8, steps=1, record=record, backend="cpu"
+    )
     np.testing.assert_allclose([result["theta"][:, 0], result["slope"]], np.outer([0.7, 2.4], np.ones(8)))
 
 

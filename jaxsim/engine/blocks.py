@@ -35,7 +35,7 @@ class Block:
 
 def spell_blocks(blocks: list[Block]) -> tuple[dict[str, Any], Arrays]:
     """A file's header and arrays."""
-    entries, arrays = [], {}
+    entries, arrays = [], Arrays()
     for number, block in enumerate(blocks):
         evidence, snapshot = block.evidence, block.snapshot
         runs = {"start": block.runs.start, "stop": block.runs.stop}

@@ -150,7 +150,7 @@ def _as_start(old: PyTree, value: Any, path: str, *, fills: bool) -> Any:
         return start
     if fills:
         return jax.tree.map(lambda leaf: np.full(leaf.shape, start), old)
-    if is_number(old) or jax.tree.structure(old) != jax.tree.structure(start):
+    if is_number(old) or not _have_one_structure(old, start):
         return start
     return jax.tree.map(lambda leaf, new: new if new.ndim else np.full(leaf.shape, new), old, start)
 
@@ -163,8 +163,12 @@ def _in_kind_of(old: PyTree, value: PyTree) -> PyTree:
             return new
         return float(new) if np.ndim(new) == 0 else np.asarray(new, float)
 
-    is_alike = is_numeric(old) and is_numeric(value) and jax.tree.structure(old) == jax.tree.structure(value)
+    is_alike = is_numeric(old) and is_numeric(value) and _have_one_structure(old, value)
     return jax.tree.map(convert, old, value) if is_alike else value
+
+
+def _have_one_structure(*trees: PyTree) -> bool:
+    return len(set(map(jax.tree.structure, trees))) == 1
 
 
 def _program_key(setup: Setup, swept: list[str], before: dict[str, Any]) -> tuple[Hashable, dict[str, Any]]:

@@ -62,9 +62,9 @@ def _difference(first: xr.Dataset, other: xr.Dataset) -> str | None:
             )
     if odd := first.variables.keys() ^ other.variables.keys():
         return f"only one has {odd.pop()!r}"
-    for name, variable in first.variables.items():
-        if "run" not in variable.dims and not variable.equals(other.variables[name]):
-            return f"they differ along {name!r}"
+    for key, variable in first.variables.items():
+        if "run" not in variable.dims and not variable.equals(other.variables[key]):
+            return f"they differ along {key!r}"
     is_traced_alike = all(first.attrs.get(name) == other.attrs.get(name) for name in TRACING_VERSIONS)
     if is_traced_alike and first.attrs.get("fingerprint") != other.attrs.get("fingerprint"):
         return "the code of a function, or a number or an array that it reads, differs"

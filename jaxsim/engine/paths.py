@@ -67,7 +67,8 @@ def replaced(node: Any, keys: Keys, value: Any) -> Any:
     children[keys[0]] = replaced(children[keys[0]], keys[1:], value)
     if isinstance(node, Part):
         return node.with_setting(keys[0], children[keys[0]])
-    return jax.tree.structure(node, is_leaf=lambda child: child is not node).unflatten(children.values())
+    structure = jax.tree.structure(node, is_leaf=lambda child: child is not node)
+    return jax.tree.unflatten(structure, children.values())
 
 
 def is_within(path: str, outer: str) -> bool:

@@ -126,7 +126,7 @@ def _joined(request: Request, pieces: dict[Batch, Piece]) -> xr.Variable:
     whole = np.full((*lane_shape, *shape), np.nan if dtype.kind == "f" else 0, dtype)
     for batch, array in arrays.items():
         group, start = batch.plan.group, batch.runs.start - request.runs.start
-        place = (*group.mesh, slice(start, start + len(batch.runs)), *map(slice, array.shape[1:]))
+        place: Any = (*group.mesh, slice(start, start + len(batch.runs)), *map(slice, array.shape[1:]))
         whole[place] = array.reshape(*group.shape, len(batch.runs), *array.shape[1:])
     return xr.Variable(all_dims, whole)
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -68,7 +68,7 @@ class Fixed:
 
     value: Any
 
-    def _identity(self) -> Hashable:
+    def _identity(self) -> Any:
         try:
             hash(self.value)
         except TypeError:
@@ -252,7 +252,8 @@ def _optax_settings(value: Any) -> tuple[str, dict[str, Any]] | None:
 
 def _closure_of(function: Any) -> dict[str, Any]:
     cells = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
-    return {name: cells[name] for name in sorted(cells) if cells[name] is not function}
+    # Some schedules turn their own integers into floats at their first call.
+    return {name: float(v) if type(v) is int else v for name, v in sorted(cells.items()) if v is not function}
 
 
 class Configured(Part):

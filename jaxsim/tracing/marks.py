@@ -19,4 +19,4 @@ def jaxsim_all_finite(*arrays: Array) -> Array:
     return jnp.array([jnp.isfinite(array).all() for array in arrays], bool).all()
 
 
-STEP_KEY, ALL_FINITE = jaxsim_step_key.__name__, jaxsim_all_finite.__name__
+STEP_KEY, ALL_FINITE = "jaxsim_step_key", "jaxsim_all_finite"
