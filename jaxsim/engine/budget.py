@@ -31,7 +31,7 @@ def endless_error(method: str) -> ValueError:
 
 
 def steps_within(program: Program, numbers: Arrays, budgets: Arrays, method: str) -> Arrays:
-    """For each array of budgets, the most steps that fit in each. One below the cost of the opening gets step 0."""
+    """For each array of budgets, the most steps that fit in each. 0, or less than the opening costs, is the start."""
     outline, largest = program.outline, max(int(each.max()) for each in budgets.values())
     if (opening := spent(outline.opening_counts)) > largest:
         raise ValueError(f"{method} spends {opening:,} evaluations before its first step, and budget is {largest:,}.")
@@ -39,7 +39,7 @@ def steps_within(program: Program, numbers: Arrays, budgets: Arrays, method: str
         steps = {name: np.zeros_like(each) for name, each in budgets.items()}
         for totals in _running_totals(program, numbers, largest, method):
             for name, each in budgets.items():
-                steps[name] += totals.searchsorted(each, "right")
+                steps[name] += totals.searchsorted(each, "right") * (each > 0)
         return steps
     charged = [outline.steady_counts[name] for name in CHARGED if outline.steady_counts[name].rate > 0]
     if not charged:
