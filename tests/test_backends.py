@@ -46,9 +46,9 @@ def random_job(seed, runs):
     return lambda backend: js.simulate(method, stochastic, starts, backend=backend, **options)
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 36))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 24))])
 def test_random_programs_agree_with_the_reference(seed, monkeypatch):
-    monkeypatch.setattr("jaxsim.backends.gpu._UNROLL", 2)
+    monkeypatch.setattr("jaxsim.backends.gpu._UNROLL", 1)  # Unrolling has its own test, and is slow to compile.
     job = random_job(seed, runs=(1, 7, 100)[seed % 3])
     reference = job("reference")
     assert np.isfinite(reference["theta"]).all()

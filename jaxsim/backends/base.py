@@ -159,13 +159,12 @@ def compile_once(name: Hashable, device: Any, fn: Callable[..., Any], options: A
     leaves, structure = jax.tree.flatten(args)
 
     def build() -> Any:
-        place = jax.sharding.SingleDeviceSharding(device)
-        like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), args)
+        is_cpu = device.platform == "cpu"
+        like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), args)
         # The caller's strict promotion rules are for the caller's code, which is traced by now.
-        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-            is_cpu = device.platform == "cpu"
-            traced = jax.jit(fn, compiler_options=options if is_cpu else None, out_shardings=place).trace(*like)
-        program = traced.lower().compile()
+        with jax.default_device(device), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            traced = jax.jit(fn, compiler_options=options if is_cpu else None).trace(*like)
+            program = traced.lower().compile()
         return leaving_threads_free(program, Graph.of(traced.jaxpr)) if is_cpu else program
 
     return cached((name, device, str(options), structure, *((leaf.shape, leaf.dtype) for leaf in leaves)), build)
