@@ -49,7 +49,7 @@ def test_a_format_1_checkpoint_is_resumed_from_its_state_and_takes_more_runs(tmp
 @pytest.mark.filterwarnings("ignore::jaxsim.SpeedWarning")
 def test_a_format_1_sweep_over_an_integer_resumes_as_several_programs(tmp_path):
     path = shutil.copy(FORMATS / "1" / "checkpoint-integers.npz", tmp_path)
-    with pytest.raises(js.CheckpointError, match="objective.power"):
+    with pytest.raises(js.CheckpointError, match=r"objective\.power"):
         samples.integer_sweep(30, powers=[2, 5], checkpoint=path)
     resumed = samples.integer_sweep(30, checkpoint=path)
     xr.testing.assert_allclose(resumed, samples.integer_sweep(30))

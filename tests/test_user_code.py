@@ -36,9 +36,12 @@ def test_integer_parameters_behave_as_in_python():
     sweep = {"objective.k": np.arange(-2, 0)}
     objective = js.Objective(power, k=0, config={"k": 0, "shape": 1})
     assert first_value(objective, sweep=sweep) == pytest.approx([0.01, 0.1])
-    assert first_value(js.Objective(lambda x, n: x * float(n), n=10**10), dtype="float32") == pytest.approx(1e10)
-    with pytest.raises(ValueError, match="objective.n holds integers that do not fit"):
+    assert first_value(js.Objective(lambda x, n: x * n, n=10**10), dtype="float32") == pytest.approx(1e10)
+    with pytest.raises(ValueError, match=r"objective\.n holds integers that do not fit"):
         first_value(js.Objective(lambda x, n: x * n[0], n=[10**10]), dtype="float32")
+    with pytest.raises(ValueError, match=r"negative integer in objective\.k"):
+        first_value(js.Objective(lambda x, k: x * 10 ** k[0], k=[-2, 1]))
+    assert first_value(js.Objective(lambda x, k: k[x.astype(int)] * x, k=[-2, -3])) == -3
 
 
 def _scaled_body(total, x):
@@ -102,7 +105,7 @@ def _noisy_body(total, x):
 )
 def test_draws_that_tracing_would_freeze_are_refused(change):
     random.seed(0)
-    with pytest.raises(ValueError, match="freeze one draw|cannot tell the runs apart"):
+    with pytest.raises(ValueError, match=r"freeze one draw|cannot tell the runs apart"):
         js.simulate(**{"method": HALVING, "objective": square, "theta0": 1.0, "runs": 2, "steps": 1} | change)
 
 
@@ -172,6 +175,23 @@ def test_a_diverged_run_can_neither_hang_nor_end_the_others(objective, backend):
             )
 
     xr.testing.assert_allclose(job(objective), job(jnp.square))
+
+
+@pytest.mark.parametrize("method", [js.SPSA1(1e-3, 0.1, js.Rademacher()), js.PosteriorRay(5, 2.0)])
+def test_nor_can_a_run_that_overflows_inside_a_loop(method):
+    def root_of_fourth_power(x):
+        def improve(state):
+            trips, root = state
+            return trips + 1, (root + target / root) / 2
+
+        target = 1 + square(x) ** 2
+        return lax.while_loop(lambda s: ~(abs(s[1] ** 2 - target) < 1e-14 * target), improve, (0, 1 + square(x)))[1]
+
+    def job(objective):
+        with pytest.warns(js.RunWarning, match="1 of 2 runs"):
+            return js.simulate(method, objective, js.PerRun([[0.5, 1], [1e99, 1]]), runs=2, steps=5)
+
+    xr.testing.assert_allclose(job(root_of_fourth_power), job(lambda x: jnp.sqrt(1 + square(x) ** 2)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("runs", [1, 16, 100])

@@ -1,6 +1,7 @@
 """The CPU back end: tiles that fit a core's cache, with sin and cos inline."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -58,8 +59,10 @@ class Cpu(Lanewise):
     def compile(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> None:
         if device.platform != "cpu":
             raise NotImplementedError(f"the device is a {device.platform}")
-        require_assumptions()
-        super().compile(device, inputs, carry, schedule)
+        with ThreadPoolExecutor(1) as pool:  # Both compile, so they can do so side by side.
+            check = pool.submit(require_assumptions)
+            super().compile(device, inputs, carry, schedule)
+        check.result()
 
     def advance(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> Stretch:
         inline = self.run_loop(device, inputs, carry, schedule, inline_trig=True)

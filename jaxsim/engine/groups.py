@@ -124,16 +124,19 @@ def _apply(setup: Setup, axis: Axis) -> tuple[list[Setup], list[list[str]]]:
         values = axis.values[path]
         is_one_number = all(is_number(value) and np.ndim(value) == 0 for value in values)
         has_floats = is_one_number and any(isinstance(value, float) for value in values)
+        searched = None
         for index, value in enumerate(values):
-            keys = resolve(setups[index], path)
+            if setups[index] is not searched:  # For the first path of an axis, every point has the same settings.
+                searched, keys = setups[index], resolve(setups[index], path)
+                old = setting_at(searched, keys)
             if ".".join(keys) in paths[index]:
                 raise ValueError(f"The sweep path {path!r} is already set by another path.")
             if _is_start(setups[index], keys):
-                value = _as_start(setting_at(setups[index], keys), value, path, fills=is_one_number)
+                value = _as_start(old, value, path, fills=is_one_number)
             elif has_floats and not isinstance(value, bool):
                 value = float(value)
             else:
-                value = _in_kind_of(setting_at(setups[index], keys), value)
+                value = _in_kind_of(old, value)
             setups[index] = replaced(setups[index], keys, value)
             paths[index].append(".".join(keys))
     return setups, paths

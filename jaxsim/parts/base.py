@@ -273,4 +273,12 @@ class Configured(Part):
         vars(self).update({name: lists_as_arrays(value) for name, value in vars(self).items()})
 
     def __call__(self, *args: Any) -> Any:
-        return self.fn(*args, **{name: v for name, v in vars(self).items() if name != "fn"})
+        params = {name: value for name, value in vars(self).items() if name != "fn"}
+        try:
+            return self.fn(*args, **params)
+        except OverflowError:  # JAX cannot multiply an array by an integer that is too long for it.
+            return self.fn(*args, **jax.tree.map(_float_if_long, params))
+
+
+def _float_if_long(leaf: Any) -> Any:
+    return float(leaf) if isinstance(leaf, int | np.integer) and abs(leaf) > np.iinfo(np.int32).max else leaf

@@ -16,6 +16,7 @@ from jaxsim.run.outline import STEP_NUMBER, WORD, Outline, rehearse
 from jaxsim.run.run import CHARGED, Carry, Run
 from jaxsim.run.setup import Calls, Setup
 from jaxsim.tracing.graph import Graph
+from jaxsim.tracing.loops import with_ending_loops
 from jaxsim.tracing.marks import jaxsim_step_key
 from jaxsim.tracing.repeatable import trace_faithfully
 from jaxsim.tracing.traced import Traced
@@ -37,7 +38,6 @@ class Program:
     outline: Outline
     price: Traced | None
     """Under a budget, (numbers, n) → the counts that step n adds, if they follow from those alone."""
-    is_metered: bool
 
     @property
     def functions(self) -> dict[str, Traced]:
@@ -65,6 +65,7 @@ def without_start(numbers: Arrays) -> Arrays:
 def trace_program(setup: Setup, numbers: Arrays, dtype: np.dtype, *, on_budget: bool) -> Program:
     """The program of runs with these settings. `numbers` are examples of the settings' leaves, by path."""
     calls_with = functools.partial(_calls, setup, dtype)
+    _refuse_negative_powers(setup, numbers, dtype)
     return trace_faithfully(lambda: _trace(calls_with, numbers, on_budget), setup, dtype)
 
 
@@ -78,6 +79,22 @@ def trace_objective(setup: Setup, numbers: Arrays, dtype: np.dtype, program: Pro
             return oracle.measure_from(state.objective_state, state.x, 0).value
 
     return read_afresh(lambda: Traced.of(measure, without_start(numbers), program.init.shapes, WORD), dtype)
+
+
+def _refuse_negative_powers(setup: Setup, numbers: Arrays, dtype: np.dtype) -> None:
+    """JAX gives nonsense for an integer to a traced negative power. NumPy objects, so it is shown those numbers."""
+    integers = {path: number for path, number in numbers.items() if isinstance(number, np.ndarray)}
+    negative = {path: array for path, array in integers.items() if array.dtype.kind == "i" and np.any(array < 0)}
+    if not negative:
+        return
+    try:
+        rehearse(lambda numbers: _calls(setup, dtype, numbers | negative), numbers)
+    except Exception as error:  # Any other error is the plain trace's to raise, if it has it too.
+        if "negative integer power" in str(error) or "negative power" in str(error):
+            raise ValueError(
+                f"An integer is raised to a negative integer in {' or '.join(negative)}, which an array of integers "
+                "cannot give. Write the base or the exponents as floats."
+            ) from error
 
 
 def _calls(setup: Setup, dtype: np.dtype, numbers: Arrays) -> Calls:
@@ -102,16 +119,18 @@ def _trace(calls_with: Callable[[Arrays], Calls], numbers: Arrays, on_budget: bo
     first = Traced.of(lambda numbers, word: run_with(numbers).init(word), numbers, WORD)
     init = Traced.of(lambda numbers, word: to_arrays(first(numbers, word)), numbers, WORD)
     sampled = sorted(name for name, watcher in calls_with({}).setup.record.items() if watcher.is_sampled)
+
+    def traced(fn: Callable[..., Any], *like: Any) -> Traced:
+        plain = Traced.of(fn, step_numbers, init.shapes, *like)
+        return Traced(with_ending_loops(plain.graph), plain.shapes) if outline.is_delicate else plain
+
     return Program(
         init=init,
-        step=Traced.of(step, step_numbers, init.shapes, WORD, STEP_NUMBER),
-        samples={
-            name: Traced.of(functools.partial(sample, name), step_numbers, init.shapes, STEP_NUMBER) for name in sampled
-        },
+        step=traced(step, WORD, STEP_NUMBER),
+        samples={name: traced(functools.partial(sample, name), STEP_NUMBER) for name in sampled},
         carry=first.shapes,
         outline=outline,
         price=price,
-        is_metered=is_metered,
     )
 
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxsim.tracing.graph import Graph, all_equations, live_equations, variables
+from jaxsim.tracing.graph import Graph, all_equations, call_in_place_of, live_equations, variables, with_each_equation
 
 _WORD = np.dtype(np.uint32)
 
@@ -40,9 +40,8 @@ def refuse_sourceless_callbacks(graph: Graph) -> None:
 def _unconditional_callbacks(jaxpr: Jaxpr) -> int:
     eqns = [eqn for eqn in live_equations(jaxpr) if eqn.primitive.name != "cond"]
     inner = [inner for eqn in eqns for inner in jaxprs_in_params(eqn.params)]
-    return sum(bool(_is_callback(eqn) or eqn.primitive.name == "debug_print") for eqn in eqns) + sum(
-        map(_unconditional_callbacks, inner)
-    )
+    own = sum(_is_callback(eqn) or eqn.primitive.name == "debug_print" for eqn in eqns)
+    return own + sum(map(_unconditional_callbacks, inner))
 
 
 def over_rows(fn: Callable[..., Any], *arrays: Any) -> Any:
@@ -71,17 +70,7 @@ def with_wide_callbacks(graph: Graph) -> Graph:
     XLA calls back on threads of its own. There JAX has its default settings, and would round those numbers to 32 bits.
     So each crosses over as two 32-bit words.
     """
-    return Graph(_widen_within(graph.jaxpr), graph.consts) if callbacks_of(graph) else graph
-
-
-def _widen_within(item: Any) -> Any:
-    if type(item) in (tuple, list):
-        return type(item)(map(_widen_within, item))
-    if isinstance(item, Jaxpr):
-        return item.replace(eqns=list(map(_widen, item.eqns)))
-    if isinstance(item, ClosedJaxpr):
-        return item.replace(jaxpr=_widen_within(item.jaxpr))
-    return item
+    return with_each_equation(graph, _widen) if callbacks_of(graph) else graph
 
 
 def _is_wide(array: Any) -> bool:
@@ -90,7 +79,7 @@ def _is_wide(array: Any) -> bool:
 
 def _widen(eqn: JaxprEqn) -> JaxprEqn:
     if not _is_callback(eqn):
-        return eqn.replace(params={name: _widen_within(param) for name, param in eqn.params.items()})
+        return eqn
     arguments: list[Any] = [var.aval for var in eqn.invars]
     results: list[Any] = [var.aval for var in eqn.outvars]
     if not any(map(_is_wide, arguments + results)):
@@ -105,9 +94,7 @@ def _widen(eqn: JaxprEqn) -> JaxprEqn:
         pairs = zip(eqn.primitive.bind(*words, **params), results, strict=True)
         return [lax.bitcast_convert_type(out, like.dtype) if _is_wide(like) else out for out, like in pairs]
 
-    with jax.enable_x64(True):
-        (call,) = jax.make_jaxpr(jax.jit(crossing))(*arguments).eqns
-    return call.replace(invars=eqn.invars, outvars=eqn.outvars)
+    return call_in_place_of(eqn, crossing)
 
 
 def _call_on_words(callback: Callable[..., Any], arguments: list[Any], results: list[Any], *words: Any) -> list[Any]:

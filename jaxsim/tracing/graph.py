@@ -163,6 +163,29 @@ def all_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from all_equations(inner)
 
 
+def with_each_equation(graph: Graph, change: Callable[[JaxprEqn], JaxprEqn]) -> Graph:
+    """The graph with `change` applied to each equation at any depth, inner ones first."""
+
+    def within(item: Any) -> Any:
+        if type(item) in (tuple, list):
+            return type(item)(map(within, item))
+        if isinstance(item, Jaxpr):
+            return item.replace(eqns=[change(with_new_params(eqn)) for eqn in item.eqns])
+        return item.replace(jaxpr=within(item.jaxpr)) if isinstance(item, ClosedJaxpr) else item
+
+    def with_new_params(eqn: JaxprEqn) -> JaxprEqn:
+        return eqn.replace(params={name: within(param) for name, param in eqn.params.items()})
+
+    return Graph(within(graph.jaxpr), graph.consts)
+
+
+def call_in_place_of(eqn: JaxprEqn, fn: Callable[..., Sequence[Any]]) -> JaxprEqn:
+    """An equation that calls `fn` on the same arguments, for the same results."""
+    with jax.enable_x64(True):
+        (call,) = jax.make_jaxpr(jax.jit(fn))(*(var.aval for var in eqn.invars)).eqns
+    return call.replace(invars=eqn.invars, outvars=eqn.outvars)
+
+
 def all_constants(graph: Graph) -> Iterator[Any]:
     """The arrays that a program closed over, with those of the jitted functions that it calls."""
     yield from graph.consts

@@ -1,0 +1,95 @@
+"""Loops that could never end.
+
+On its way to diverging, a run overflows inside the objective. A loop that waits for convergence there would wait
+for ever, and hold up every other run.
+"""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Jaxpr, JaxprEqn
+
+from jaxsim.tracing.callbacks import calls_python
+from jaxsim.tracing.graph import Graph, call_in_place_of, mark_of, replay, variables, with_each_equation
+
+
+def with_ending_loops(graph: Graph) -> Graph:
+    """The same program, but a `while` that comes round to the very same state ends, with NaN for its floats.
+
+    Such a loop is sure to be endless, so no program that would have ended gives anything else.
+    """
+    return with_each_equation(graph, _made_to_end)
+
+
+def _made_to_end(eqn: JaxprEqn) -> JaxprEqn:
+    if eqn.primitive.name != "while":
+        return eqn
+    condition, body = (Graph.of(eqn.params[name]) for name in ("cond_jaxpr", "body_jaxpr"))
+    deciding = _deciding_places(condition.jaxpr, body.jaxpr)
+    carried: list[Any] = [var.aval for var in eqn.outvars]
+    counts_only = not any(jnp.issubdtype(carried[place].dtype, jnp.inexact) for place in deciding)
+    is_meter = any(mark_of(inner) for inner in body.jaxpr.eqns)  # Our own loop over steps, which always ends.
+    if counts_only or is_meter or calls_python(condition) or calls_python(body):
+        return eqn
+    return call_in_place_of(eqn, functools.partial(_run_to_an_end, eqn, condition, body, sorted(deciding)))
+
+
+def _deciding_places(condition: Jaxpr, body: Jaxpr) -> set[int]:
+    """The places in a loop's state that bear on its condition, now or after any number of trips."""
+    size = len(body.outvars)
+    places: set[int] = set()
+    found = _places_behind(condition, condition.outvars, size)
+    while not found <= places:
+        places |= found
+        found = _places_behind(body, [body.outvars[place] for place in places], size)
+    return places
+
+
+def _places_behind(jaxpr: Jaxpr, results: Any, size: int) -> set[int]:
+    """Which of the last `size` arguments these results are computed from."""
+    needed = set(variables(results))
+    for eqn in reversed(jaxpr.eqns):
+        if needed.intersection(eqn.outvars):
+            needed.update(variables(eqn.invars))
+    return {place for place, var in enumerate(jaxpr.invars[len(jaxpr.invars) - size :]) if var in needed}
+
+
+def _run_to_an_end(eqn: JaxprEqn, condition: Graph, body: Graph, deciding: list[int], *args: Any) -> list[Any]:
+    ends = np.cumsum([eqn.params["cond_nconsts"], eqn.params["body_nconsts"]])
+    condition_data, body_data, first = args[: ends[0]], args[ends[0] : ends[1]], list(args[ends[1] :])
+
+    def goes_on(loop: tuple[list[Any], Array]) -> Array:
+        state, is_stuck = loop
+        return jnp.any(replay(condition, [*condition.consts, *condition_data, *state])[0]) & ~is_stuck
+
+    def trip(loop: tuple[list[Any], Array]) -> tuple[list[Any], Array]:
+        old = loop[0]
+        new = replay(body, [*body.consts, *body_data, *old])
+        (is_active,) = replay(condition, [*condition.consts, *condition_data, *old])
+        if jnp.ndim(is_active):  # Under vmap each row has its own condition, and waits once that fails.
+            new = [lax.select(_along_rows(is_active, a), b, a) for a, b in zip(old, new, strict=True)]
+        return new, jnp.array([_is_same(old[place], new[place]) for place in deciding]).all()
+
+    last, is_stuck = lax.while_loop(goes_on, trip, (first, jnp.asarray(False)))
+    return [_spoiled_if(is_stuck, value) for value in last]
+
+
+def _along_rows(flags: Array, like: Array) -> Array:
+    return lax.broadcast_in_dim(flags, like.shape, range(flags.ndim))
+
+
+def _is_same(old: Array, new: Array) -> Array:
+    are_both_nan = (old != old) & (new != new)
+    return jnp.all((old == new) | are_both_nan)
+
+
+def _spoiled_if(is_stuck: Array, value: Array) -> Array:
+    """An integer has no NaN. It most likely counts the trips, which had no end."""
+    if jnp.issubdtype(value.dtype, jnp.inexact):
+        return jnp.where(is_stuck, np.nan, value)
+    if jnp.issubdtype(value.dtype, jnp.integer):
+        return jnp.where(is_stuck, value.dtype.type(np.iinfo(value.dtype).max), value)
+    return value
