@@ -131,8 +131,8 @@ class Mean(Record):
 
     >>> method = js.SPSA2(0.25, 0.1, js.Rademacher())  # Halves θ at each step.
     >>> record = {"last": js.Mean(after=1), "running": js.Mean(at=[1, 2])}
-    >>> result = js.simulate(method, jnp.square, 8.0, runs=1, steps=3, record=record).round(6)
-    >>> result["last"].item(), result["running"].values.ravel().tolist()
+    >>> result = js.simulate(method, jnp.square, 8.0, runs=1, steps=3, record=record)
+    >>> round(result["last"].item(), 6), result["running"].round(6).values.ravel().tolist()
     (1.5, [4.0, 3.0])
     """
 
