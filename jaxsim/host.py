@@ -11,6 +11,7 @@ import psutil
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+_FIRST_CACHE = Path("/sys/devices/system/cpu/cpu0/cache/index0")
 _users_of_jax: set[int] = set()
 """The ids of this process and of those that it was forked from, if they have computed anything."""
 
@@ -49,6 +50,14 @@ def free_memory() -> int:
                 reclaimable = statistics.get("total_inactive_file", statistics.get("inactive_file", 0))
                 amounts.append(int(limit) - int(used) + int(reclaimable))
     return max(min(amounts), 0)
+
+
+def first_cache_bytes() -> int | None:
+    """The size of a core's L1 data cache, if the system says."""
+    match _words(_FIRST_CACHE, "type", "size"):
+        case ["Data", size] if size.endswith("K"):
+            return int(size.removesuffix("K")) * 2**10
+    return None
 
 
 def refuse_forked_process() -> None:

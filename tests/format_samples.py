@@ -78,3 +78,13 @@ def integer_sweep(steps, powers=(2, 3), **options):
     sweep = {"objective.power": list(powers), "method.step_size": [0.001, 1.0]}
     method, objective = js.SPSA1(0.01, 0.1, js.Uniform()), js.Objective(_looping, power=1)
     return js.simulate(method, objective, START, runs=3, steps=steps, sweep=sweep, record={"m": js.Mean()}, **options)
+
+
+def sensitive(steps, scale=1.0, **options):
+    """Its first steps come from a second difference, which amplifies rounding a billionfold."""
+    data = np.random.default_rng(0).normal(size=(300, 40))
+
+    def softplus_loss(x):
+        return 50 + jax.numpy.mean(jax.nn.softplus(scale * data @ x + 1)) / 10
+
+    return js.simulate(js.SteeredRay(), softplus_loss, np.zeros(40), runs=2, steps=steps, **options)

@@ -56,6 +56,14 @@ def test_a_format_1_sweep_over_an_integer_resumes_as_several_programs(tmp_path):
     assert resumed["diverged"].any() and not resumed["diverged"].all()
 
 
+def test_a_format_1_checkpoint_of_a_method_that_amplifies_rounding_resumes(tmp_path):
+    path = shutil.copy(FORMATS / "1" / "checkpoint-sensitive.npz", tmp_path)
+    with pytest.raises(js.CheckpointError, match="its first steps differ"):
+        samples.sensitive(21, scale=-1.0, checkpoint=path)
+    saved = np.load(path)["carry/state.x"]
+    np.testing.assert_array_equal(samples.sensitive(21, checkpoint=path)["theta"], saved)
+
+
 @pytest.mark.parametrize("name", samples.MEASURING)
 def test_format_1_optimizers_go_on_as_they_would_have(name, tmp_path):
     method, expected = samples.METHODS[name], json.loads((FORMATS / "1" / "optimizers.json").read_text())[name]

@@ -13,11 +13,14 @@ from jaxsim.compiler.assumptions import require_assumptions
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.target import Target
 from jaxsim.compiler.whole import fits_one_kernel
+from jaxsim.host import first_cache_bytes
 from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
 
 # The sizes were tuned on Zen 5.
-_KERNEL_ARRAY_BYTES, _KERNEL_WIDTH = 2**12, 64  # Within one kernel, a step's arrays should stay in the L1 cache.
+# Within one kernel, a step's arrays should stay in the L1 cache. That holds 48 KiB on Zen 5, and 32 on Zen 3.
+_KERNEL_ARRAY_BYTES = 2**11 if first_cache_bytes() == 2**15 else 2**12
+_KERNEL_WIDTH = 64
 _ARRAY_BYTES, _MAX_LANE_BYTES = 2**17, 10 * 2**10  # Separate kernels need more work each, from the L2 cache.
 _MIN_WIDTH = 32  # LLVM unrolls a shorter loop over lanes in full, and then leaves it scalar.
 _SCALAR_WIDTH = 7  # More lanes than this are better padded to that width.
@@ -26,7 +29,7 @@ _THREADED_SIZE = 2**17  # From this length, XLA's threads can share one run's ar
 _KERNEL_DATA = 2**20  # One kernel copies all that it reads at every call.
 _PRODUCT_WIDTH, _PRODUCT_SIZE, _PRODUCT_MULTIPLE = 64, 2**22, 8  # Lanes that share a matrix, and their numbers.
 _TILE_BYTES, _LEAST_STRETCH = 2**19, 256  # A call copies its tile, so it should take many steps.
-_STRETCH_WORK = 1e9  # A call takes tens of milliseconds.
+_STRETCH_WORK, _KERNEL_STRETCH_WORK = 1e9, 4e9  # A call takes tens of milliseconds.
 _BUFFER_BYTES = 2**20
 
 
@@ -51,7 +54,9 @@ class Cpu(Lanewise):
             tiles,
             width=self.turns * self.target.width,
             one_point=one_point,
-            stretch=stretch_for(_STRETCH_WORK, self.turns * turn_work),
+            stretch=stretch_for(
+                _KERNEL_STRETCH_WORK if self.target.one_kernel else _STRETCH_WORK, self.turns * turn_work
+            ),
             stops=self.stops_within(_BUFFER_BYTES, lanes),
         )
         self.options = cpu_options(one_kernel=self.target.one_kernel, own_threads=len(tiles) >= workload.threads)

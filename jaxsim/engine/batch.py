@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -95,12 +95,9 @@ class Batch:
             own = self.plan.varying(points, runs)
         return Inputs(constants, shared, own, streams.run_words(self.plan.request.seed, runs))
 
-    def first_carry(self, tile: range, device: Any) -> Arrays:
-        inputs = self.inputs(tile, device)
-        return self._beginning(device, inputs.shared, inputs.own, inputs.words)
-
     def begin_tile(self, index: int) -> Arrays:
-        return self.first_carry(self.tiles[index], self._device(index))
+        inputs = self.inputs(self.tiles[index], self._device(index))
+        return self._beginning(self._device(index), inputs.shared, inputs.own, inputs.words)
 
     def restore(self, snapshot: Snapshot) -> None:
         self.done, self.is_sampled = snapshot.done, snapshot.done > 0
@@ -169,11 +166,15 @@ class Batch:
         flags = {name: padded(wanted.get(name, []), False, bool) for name in self.ticks}
         return Schedule(np.int64(len(lasts)), padded(firsts, 1, np.int64), padded(lasts, 0, np.int64), flags)
 
-    def trial(self, ticks: int) -> np.ndarray:
-        """The first lane's iterate after its first few ticks."""
-        tile, device = self.tiling.tiles[0], self.devices[0]
-        inputs, schedule = _for_steps(self.inputs(tile, device)), self.schedule(0, [ticks], {})
-        return self.backend.advance(device, inputs, self.first_carry(tile, device), schedule).carry["state.x"][0]
+    def trial(self, ticks: int, change: Callable[[Arrays], Arrays] = lambda numbers: numbers) -> np.ndarray:
+        """The first lane's iterate after its first few ticks, with a `change` to its numbers."""
+        device = self.devices[0]
+        inputs = self.inputs(self.tiling.tiles[0], device)
+        inputs = inputs._replace(shared=change(inputs.shared), own=change(inputs.own))
+        carry = self._beginning(device, inputs.shared, inputs.own, inputs.words)
+        return self.backend.advance(device, _for_steps(inputs), carry, self.schedule(0, [ticks], {})).carry["state.x"][
+            0
+        ]
 
 
 def _for_steps(inputs: Inputs) -> Inputs:

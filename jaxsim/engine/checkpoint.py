@@ -1,11 +1,13 @@
 """Saving a simulation's state, and making sure that a saved state belongs to this simulation."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsim import storage
@@ -15,6 +17,7 @@ from jaxsim.engine.blocks import Block, Evidence, read_blocks, spell_blocks
 from jaxsim.engine.choice import Job
 from jaxsim.engine.plan import Plan
 from jaxsim.parts import streams
+from jaxsim.parts.names import Arrays
 from jaxsim.run.program import without_start
 from jaxsim.storage import CheckpointError
 from jaxsim.tracing.callbacks import callbacks_of
@@ -24,6 +27,8 @@ FORMAT_VERSION = 2
 _KIND = "jaxsim checkpoint"
 _NAME_IN_FOLDER = "checkpoint.npz"
 _TRIAL_TICKS = 3
+_TOLERANCE_POWER, _NUDGE_POWER = 0.4, 0.7  # Of the machine epsilon.
+_NUDGES, _NUDGE_MARGIN = (-3, -2, -1, 1, 2, 3), 10
 _SPOT_CHECKS = 8
 """How many saved iterates an objective with a callback is measured at."""
 _MOST_DIFFERENCES_SHOWN = 4
@@ -128,7 +133,8 @@ class Checkpoint:
         for name, program in now.programs.items():
             if self._was_traced_alike and then.programs.get(name) != program:
                 raise self._foreign(f"the code of {name}, or a value that it reads, has changed")
-        if then.trial is not None and not _agree(then.trial, now.trial, dtype):
+        is_known_alike = self._was_traced_alike and "a callback" not in now.programs
+        if not is_known_alike and then.trial is not None and not _starts_alike(then.trial, now.trial, batch):
             raise self._foreign("its first steps differ, so the objective or the method has changed")
         stored = {name: (array.shape[1:], array.dtype) for name, array in block.snapshot.carry.items()}
         if stored != {name: (like.shape, like.dtype) for name, like in batch.plan.program.init.shapes.items()}:
@@ -181,10 +187,28 @@ def _spot_values(batch: Batch, snapshot: Snapshot) -> np.ndarray | None:
     return np.array(values, float)
 
 
-def _agree(then: np.ndarray, now: Any, dtype: np.dtype) -> bool:
+def _starts_alike(then: np.ndarray, now: Any, batch: Batch) -> bool:
+    """A method that takes second differences amplifies rounding, so the trial is allowed what small nudges do to it."""
+    dtype = batch.plan.request.dtype
+    if _agree(then, now, dtype):
+        return True
+    nudge = float(np.finfo(dtype).eps) ** _NUDGE_POWER
+    nudged = [batch.trial(_TRIAL_TICKS, functools.partial(_nudged, times * nudge)) for times in _NUDGES]
+    return _agree(then, now, dtype, slack=_NUDGE_MARGIN * np.nan_to_num(np.abs(nudged - now), posinf=0).max())
+
+
+def _nudged(share: float, numbers: Arrays) -> Arrays:
+    floats = {
+        path: np.asarray(number) for path, number in numbers.items() if jax.dtypes.issubdtype(number.dtype, np.floating)
+    }
+    starts = floats.keys() - without_start(floats).keys()  # They are often zero, which no factor changes.
+    return numbers | {path: np.asarray(x * (1 + share) + share * (path in starts)) for path, x in floats.items()}
+
+
+def _agree(then: np.ndarray, now: Any, dtype: np.dtype, slack: float = 0.0) -> bool:
     """To well above the rounding that another device or version brings."""
     if now is None or then.shape != now.shape:
         return False
-    tolerance = np.finfo(dtype).eps ** 0.4
+    tolerance = np.finfo(dtype).eps ** _TOLERANCE_POWER
     scale = np.abs(now[np.isfinite(now)]).max(initial=0)
-    return np.allclose(then, now, tolerance, tolerance * scale, equal_nan=True)
+    return np.allclose(then, now, tolerance, tolerance * scale + slack, equal_nan=True)

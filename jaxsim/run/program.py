@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.objectives.oracle import Oracle
+from jaxsim.parts.base import Fixed
 from jaxsim.parts.names import Arrays, from_arrays, to_arrays, with_leaves
 from jaxsim.run.meter import Meter
 from jaxsim.run.outline import STEP_NUMBER, WORD, Outline, rehearse
@@ -111,24 +112,28 @@ def _trace(calls_with: Callable[[Arrays], Calls], numbers: Arrays, on_budget: bo
         return Meter(run) if is_metered else run
 
     def step(numbers: Arrays, arrays: Arrays, word: Array, tick: Array) -> Arrays:
-        return to_arrays(run_with(numbers).step(from_arrays(first.shapes, arrays), word, tick))
+        return to_arrays(run_with(numbers).step(from_arrays(like, arrays), word, tick))
 
     def sample(name: str, numbers: Arrays, arrays: Arrays, tick: Array) -> Array:
-        return run_with(numbers).sample(name, from_arrays(first.shapes, arrays), tick)
+        return run_with(numbers).sample(name, from_arrays(like, arrays), tick)
 
-    first = Traced.of(lambda numbers, word: run_with(numbers).init(word), numbers, WORD)
-    init = Traced.of(lambda numbers, word: to_arrays(first(numbers, word)), numbers, WORD)
+    def begin(numbers: Arrays, word: Array) -> tuple[Arrays, Fixed]:
+        carry = run_with(numbers).init(word)
+        return to_arrays(carry), Fixed(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), carry))
+
+    first = Traced.of(begin, numbers, WORD)
+    init, like = Traced(first.graph, first.shapes[0]), first.shapes[1].value
     sampled = sorted(name for name, watcher in calls_with({}).setup.record.items() if watcher.is_sampled)
 
-    def traced(fn: Callable[..., Any], *like: Any) -> Traced:
-        plain = Traced.of(fn, step_numbers, init.shapes, *like)
+    def traced(fn: Callable[..., Any], *others: Any) -> Traced:
+        plain = Traced.of(fn, step_numbers, init.shapes, *others)
         return Traced(with_ending_loops(plain.graph), plain.shapes) if outline.is_delicate else plain
 
     return Program(
         init=init,
         step=traced(step, WORD, STEP_NUMBER),
         samples={name: traced(functools.partial(sample, name), STEP_NUMBER) for name in sampled},
-        carry=first.shapes,
+        carry=like,
         outline=outline,
         price=price,
     )
