@@ -39,6 +39,11 @@ def option(default: Any, help: str, full: Any = None) -> Any:
     return Option(default, help, full)
 
 
+def signed(result: xr.Dataset, name: str) -> xr.DataArray:
+    """A variable that can have either sign. A diverged run has no such value, so it reads NaN in place of +inf."""
+    return result[name].where(~result["diverged"])
+
+
 def module_of(name: str) -> Any:
     return importlib.import_module(f"jaxsim.studies.{name.replace('-', '_')}")
 

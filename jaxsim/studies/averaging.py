@@ -10,7 +10,7 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study, option, signed
 
 
 def run(
@@ -40,7 +40,7 @@ def run(
     study.check(
         "N·Cov of the average is A⁻¹ΣA⁻ᵀ (its trace)", f"N = {kept[-1]:,}", measured, covariance.trace(), within=0.2
     )
-    first = result[last].values[:, 0]
+    first = signed(result, last).values[:, 0]
     z, claim = (first - first.mean()) / first.std(), "The average is normal (its first coordinate)"
     # Hermite polynomials carry the error of the estimated mean and variance into the intervals.
     study.check(claim, "skewness", stats.mean(z**3 - 3 * z), 0, low=-0.3, high=0.3)

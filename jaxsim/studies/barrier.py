@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxsim as js
 from jaxsim import plots, stats
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study, option, signed
 from jaxsim.studies._held import FALL, Held
 
 
@@ -29,7 +29,7 @@ def run(
             return jax.random.normal(key, (dimension,))
 
         result = study.simulate(label, Held(method), loss, start, runs=runs, steps=moves * period, record=FALL)
-        return period * result["fall"].values
+        return period * signed(result, "fall").values
 
     oracle, (ax,) = fall("oracle", js.RayOracle()), study.axes(1)
     falls = {

@@ -12,7 +12,7 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study, option, signed
 
 SMALL_GAINS = [0.005, 0.02]
 
@@ -58,7 +58,7 @@ def _at_two_step_sizes(study: Study, label: str, method: js.SPSA1, eps: list[flo
     sweep = {"method.gain.eps": eps} | _spsa.step_size_sweep([law, doubled])
     record = {"average": js.Mean(after=_spsa.burn_in(steps))}
     result = study.simulate(label, method, objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
-    return result["average"].values
+    return signed(result, "average").values
 
 
 def _extrapolated(single: np.ndarray, double: np.ndarray) -> stats.Estimate:

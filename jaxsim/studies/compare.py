@@ -37,7 +37,7 @@ def run(
         sweep = {"objective.sigma": sigmas} | _spsa.step_size_sweep(laws)
         options = {"runs": runs, "steps": int(ends[-1]), "sweep": sweep, "record": _spsa.windows(ends)}
         trial = study.simulate(f"{name}, tuning", method, noisy, start, seed=study.seed + 1, **options)
-        best = _spsa.window_errors(trial, limit.optimum)[..., -1].fillna(np.inf).mean("run").values.argmin(1)
+        best = _spsa.window_errors(trial, limit.optimum)[..., -1].mean("run").values.argmin(1)
         errors = _spsa.window_errors(study.simulate(name, method, noisy, start, **options), limit.optimum).values
         own = None if method.centred else theory.analyze(method, noisy, start)
         for i, (level, ax) in enumerate(zip(sigmas, axes, strict=True)):

@@ -15,7 +15,7 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study, option, signed
 
 FAMILY = [(1, 2.0, 0.2, 2.0, 3.0), (1, 1.0, 0.1, 3.0, -2.0), (3, 2.0, 0.2, 2.0, 3.0)]
 """d, a, c, k, b"""
@@ -34,8 +34,9 @@ def _held(study: Study, label: str, exploration: Any, problem: Any, eps: list[fl
     record = {name: js.Mean(lambda step, name=name: step.diagnostics[name], whole_step=True) for name in names}  # type: ignore[misc]
     method = _spsa.method(exploration, eps[0], optax.set_to_zero())
     result = study.simulate(label, method, objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
-    nu = -result["direction"].values * np.array([limit.value / limit.gain for limit in limits])[:, None, None]
-    return limits, np.sqrt(steps) * nu, np.sqrt(steps) * (-result["gradient"].values - nu)
+    direction, gradient = (signed(result, name).values for name in names)
+    nu = -direction * np.array([limit.value / limit.gain for limit in limits])[:, None, None]
+    return limits, np.sqrt(steps) * nu, np.sqrt(steps) * (-gradient - nu)
 
 
 def run(

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.methods.geometry import gradient_curvature
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study, option, signed
 from jaxsim.studies._held import FALL, Held
 
 RANK = 4
@@ -101,7 +101,7 @@ def _trajectories(study: Study, runs: int, d: int, ax: Axes) -> None:
     claim = "The law holds along whole trajectories (progress over prediction)"
     for i, name in enumerate(chosen):
         point = result.isel({"objective.spectrum": i})
-        study.check(claim, f"{name}, d = {d}, {moves:,} moves", stats.mean(point["score"]), 1, within=0.05)
+        study.check(claim, f"{name}, d = {d}, {moves:,} moves", stats.mean(signed(point, "score")), 1, within=0.05)
         plots.paths(point, "d_eff", samples=0, label=name, ax=ax).set(title=f"d_eff along trajectories, d = {d}")
 
 
@@ -113,7 +113,8 @@ def run(
 ) -> None:
     def falls(label: str, method: js.Method, d: int, sweep: dict) -> np.ndarray:
         options = {"runs": runs, "steps": steps, "sweep": sweep, "record": FALL}
-        return study.simulate(label, Held(method), js.Quadratic.isotropic(d), np.ones(d), **options)["fall"].values
+        result = study.simulate(label, Held(method), js.Quadratic.isotropic(d), np.ones(d), **options)
+        return signed(result, "fall").values
 
     if (dimensions := sorted(set(dimensions)))[0] < 2:
         raise ValueError(f"dimensions must be at least 2, but they are {dimensions}.")

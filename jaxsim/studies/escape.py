@@ -63,18 +63,18 @@ class _Problem:
         self.first_basin = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, start)
 
     def depths(self, name: str, gain: Any, sweep: dict[str, Any], runs: int, steps: int) -> np.ndarray:
-        """By ε• and run, the bottom of the basin that the run ends in, or NaN."""
+        """By ε• and run, the bottom of the basin that the run ends in, or +inf."""
         label, method = f"{self.title}, {name}", js.SPSA1(self.step_size, gain, js.ZigZag(js.Uniform()))
         result = self.study.simulate(label, method, self.loss, self.start, runs=runs, steps=steps, sweep=sweep)
-        ends = result["theta"].fillna(0).values.reshape(-1, len(self.start))
+        ends = result["theta"].where(~result["diverged"], 0).values.reshape(-1, len(self.start))
         polish = js.GradientDescent(0.25 / np.abs(self.first_basin.hessian).sum(1).max())
         options = {"runs": len(ends), "steps": _POLISH, "record": {"depth": js.Trace(self.loss, at=_POLISH)}}
         depth = self.study.simulate(f"{label}, polished", polish, self.loss, js.PerRun(ends), **options)["depth"]
-        return np.where(result["diverged"], np.nan, depth.values.reshape(-1, runs))
+        return np.where(result["diverged"], np.inf, depth.values.reshape(-1, runs))
 
     def reached_best(self, depths: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         first = self.first_basin.value
-        best = np.nanmin([first, *np.ravel(list(depths.values()))])
+        best = np.min([first, *np.ravel(list(depths.values()))])
         if best > first - 1e-6 * (1 + abs(best)):
             raise ValueError(
                 f"No run found a better basin than the start's ({self.title}). "

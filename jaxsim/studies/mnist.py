@@ -46,7 +46,10 @@ def deep_contenders(moves: int) -> dict[str, tuple[js.Method, int]]:
 
 
 def cost(result: xr.Dataset, spent: xr.DataArray, target: float) -> np.ndarray:
-    """By run: inf if the target was never met, and NaN if the run diverged first."""
+    """By run: inf if the target was never met, and NaN if the run diverged first.
+
+    A rival's divergence must not pass for a high cost, which would settle a claim in the other's favour.
+    """
     needed = spent.where(result["loss"] <= target, np.inf).min("step")
     return needed.where(np.isfinite(needed) | ~result["diverged"]).values
 
@@ -95,7 +98,9 @@ def _report_costs(
     study.show("Moves to reach the loss (the median)", case, stats.median(cost(result, result["step"], target)))
     study.show("Held-out loss at the end", f"{name}, {result.steps:,} moves", stats.mean(result["held_out"][:, -1]))
     for rate, count in gradient_steps.items():
-        per_step, words = needed.scaled(1 / count), f"{case}, rate {rate:g} ({count:g} steps)"
+        # If gradient descent never got there, dividing by its count would make any cost look like none.
+        per_step = needed.scaled(1 / count) if np.isfinite(count) else stats.UNKNOWN
+        words = f"{case}, rate {rate:g} ({count:g} steps)"
         if name in REPORTED and (rate, target) == (STATED_RATE, TARGET):
             claim = "Evaluations per gradient step are at most 1.5× the reported 30 and 200"
             study.check(claim, words, per_step, REPORTED[name], high=1.5 * REPORTED[name])

@@ -11,7 +11,7 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study, option, signed
 
 
 def run(
@@ -36,7 +36,8 @@ def run(
         method = _spsa.method(exploration, eps, theory.power_law(limit, after, relaxations=20))
         sweep = {"objective.sigma": sigma}
         result = study.simulate(name, method, noisy, start, runs=runs, steps=steps, sweep=sweep, record=record)
-        samples[name] = [_spsa.sigma_samples(gradient, limit, steps - after) for gradient in result["gradient"]]
+        gradients = signed(result, "gradient")
+        samples[name] = [_spsa.sigma_samples(gradient, limit, steps - after) for gradient in gradients]
         measured = [stats.mean(one) for one in samples[name]]
         slope = stats.loglog_slope(ends, _spsa.square_error(result["iterate"][-1], limit.theta))
         claim = "Convergence survives noise (the log-log slope of the iterate's mean-square error)"

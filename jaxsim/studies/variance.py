@@ -13,7 +13,7 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study, option, signed
 
 SLOPES = {"i.i.d.": -2, "zig-zag": 2}
 
@@ -42,9 +42,8 @@ def run(
         sweep = _spsa.paired_sweep("method.gain.eps", eps, [outlook.step_size for outlook in outlooks])
         record = {"gradient": js.Mean(jax.grad(objective), after=after)}
         result = study.simulate(name, methods[0], objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
-        samples = [
-            _spsa.sigma_samples(g, a.analysis, steps - after) for g, a in zip(result["gradient"], advice, strict=True)
-        ]
+        gradients = signed(result, "gradient")
+        samples = [_spsa.sigma_samples(g, a.analysis, steps - after) for g, a in zip(gradients, advice, strict=True)]
         exact = [one.analysis.covariance.trace() for one in advice]
         measured = [stats.mean(one) for one in samples]
         excess = [estimate.scaled(1 / sigma) for estimate, sigma in zip(measured, exact, strict=True)]

@@ -168,7 +168,8 @@ class _Model:
                 sweep=sweep,
                 record=record,
             )
-        ends = pilot["end"].values.reshape(len(schedules), _PILOT_RUNS, -1)
+        # A run that overflowed has no error to model, so the factor that rests on it is NaN.
+        ends = pilot["end"].where(~pilot["diverged"]).values.reshape(len(schedules), _PILOT_RUNS, -1)
         errors = (ends - self.analysis.theta) @ self.to_modes.T
         diverged = pilot["diverged"].values.reshape(len(schedules), -1)
         return [
