@@ -22,6 +22,7 @@ from jaxsim.parts.base import describe, whole
 from jaxsim.parts.streams import MAX_STEPS
 from jaxsim.stats import Estimate, Verdict, tables
 from jaxsim.studies import _report
+from jaxsim.studies._labelled import cases
 
 _LEAST = {"runs": 8, "steps": 1_000}
 _COLUMNS = ("claim", "case", "predicted", "allowed", *Estimate._fields, "verdict")
@@ -37,11 +38,6 @@ class Option(NamedTuple):
 def option(default: Any, help: str, full: Any = None) -> Any:
     """Declare a study's option, as the default of a parameter of its `run`."""
     return Option(default, help, full)
-
-
-def signed(result: xr.Dataset, name: str) -> xr.DataArray:
-    """A variable that can have either sign. A diverged run has no such value, so it reads NaN in place of +inf."""
-    return result[name].where(~result["diverged"])
 
 
 def module_of(name: str) -> Any:
@@ -66,6 +62,16 @@ def overall(verdicts: Iterable[Verdict | None]) -> Verdict | None:
     """A claim fails if one case does, and holds only if all do."""
     found = set(verdicts)
     return next((v for v in (Verdict.FAILS, Verdict.NOT_RESOLVED, Verdict.HOLDS) if v in found), None)
+
+
+def _as_name(label: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "_", label.replace(".", "")).strip("_")
+
+
+def _as_range(low: float, high: float) -> str:
+    if high == np.inf:
+        return f"≥ {low:.4g}"
+    return f"≤ {high:.4g}" if low == -np.inf else f"{low:.4g} to {high:.4g}"
 
 
 @dataclasses.dataclass(repr=False)
@@ -106,43 +112,46 @@ class Study:
             f"{name}={value if isinstance(value, Path) else describe(value)}" for name, value in shown.items()
         )
 
+    def checkpoint_of(self, label: str) -> Path | None:
+        """The file of the simulation with this label. Users have such files, so a label must not change."""
+        return self.checkpoint and self.checkpoint / f"{self.name}-{_as_name(label)}.npz"
+
     def simulate(self, label: str, *args: Any, **options: Any) -> xr.Dataset:
         """`simulate` with the study's seed and checkpoint folder. Its result is stored, and its warnings are noted."""
-        name = re.sub(r"[^A-Za-z0-9]+", "_", label.replace(".", "")).strip("_")
-        checkpoint = self.checkpoint and self.checkpoint / f"{self.name}-{name}.npz"
+        options = {"seed": self.seed, "checkpoint": self.checkpoint_of(label)} | options
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RunWarning)
-            self.results[name] = simulate(*args, seed=options.pop("seed", self.seed), checkpoint=checkpoint, **options)
+            result = self.results[_as_name(label)] = simulate(*args, **options)
         self.notes += [f"{label}: {str(warning.message).split('. ')[0]}." for warning in caught]
-        return self.results[name]
+        return result
 
-    def show(self, claim: str, case: str, measured: Estimate, predicted: float = np.nan) -> None:
-        self.findings.append(Finding(claim, case, float(predicted), "", measured, None))
+    def show(self, claim: str, case: str, measured: Estimate, predicted: Any = np.nan) -> None:
+        """Report a quantity that tests nothing. The arguments are as for `check`."""
+        for name, cell, expected in cases(case, measured, predicted):
+            self.findings.append(Finding(claim, name, expected, "", cell, None))
 
     def check(
         self,
         claim: str,
         case: str,
         measured: Estimate,
-        predicted: float = np.nan,
+        predicted: Any = np.nan,
         *,
-        low: float = -np.inf,
-        high: float = np.inf,
+        low: Any = -np.inf,
+        high: Any = np.inf,
         within: float | None = None,
     ) -> None:
-        """Test that a quantity lies from `low` to `high`, or `within` a share of its prediction."""
-        allowed = (
-            f"≥ {low:.4g}" if high == np.inf else f"≤ {high:.4g}" if low == -np.inf else f"{low:.4g} to {high:.4g}"
-        )
+        """Test that a quantity lies from `low` to `high`, or `within` a share of its prediction.
+
+        An estimate with axes gives a finding for each cell. Its labels then fill in `case`, as in "σ = {sigma:g}",
+        and `predicted`, `low` and `high` may lie along its axes.
+        """
         if within is not None:
-            low, high, allowed = (
-                predicted - within * abs(predicted),
-                predicted + within * abs(predicted),
-                f"±{within:.0%}",
-            )
-        self.findings.append(
-            Finding(claim, case, float(predicted), allowed, measured, stats.verdict(measured, low, high))
-        )
+            margin = within * abs(predicted)
+            low, high = predicted - margin, predicted + margin
+        for name, cell, expected, least, most in cases(case, measured, predicted, low, high):
+            allowed = _as_range(least, most) if within is None else f"±{within:.0%}"
+            self.findings.append(Finding(claim, name, expected, allowed, cell, stats.verdict(cell, least, most)))
 
     def claims(self) -> dict[str, list[Finding]]:
         return {f.claim: [other for other in self.findings if other.claim == f.claim] for f in self.findings}

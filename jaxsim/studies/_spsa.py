@@ -9,7 +9,8 @@ from jax import Array
 
 import jaxsim as js
 from jaxsim import stats, theory
-from jaxsim.studies._frame import option
+from jaxsim.studies._frame import Study, option
+from jaxsim.studies._labelled import joined
 
 EXPLORATIONS = {"i.i.d.": js.Uniform(), "zig-zag": js.ZigZag(js.Uniform())}
 
@@ -31,7 +32,7 @@ def method(exploration: js.Exploration, eps: float, step_size: Any = 0.01, kind:
     return kind(step_size, js.DistanceGain(eps), exploration, **options)
 
 
-def burn_in(steps: int) -> int:
+def burn_in(steps: Any) -> Any:
     return 3 * steps // 10
 
 
@@ -52,11 +53,24 @@ def paired_sweep(path: str, values: list[Any], step_sizes: list[Any]) -> dict[An
     return {(path, *paths): [(value, *size) for value, size in zip(values, sizes, strict=True)]}
 
 
-def sigma_samples(mean_gradient: xr.DataArray, analysis: theory.Analysis, kept: int) -> np.ndarray:
+def simulate(study: Study, label: str, method: js.Method | None, **options: Any) -> xr.Dataset:
+    """Simulate the study's objective from its start, for its runs and steps, unless the options give others.
+
+    An axis is named by the last word of its path: "method.gain.eps" becomes "eps".
+    """
+    settings = study.settings
+    usual = {"objective": settings["objective"], "theta0": settings["start"], "runs": settings["runs"]}
+    if "budget" not in options:
+        usual["steps"] = settings["steps"]
+    result = study.simulate(label, method, **usual | options)
+    paths = [path for path in map(str, result["diverged"].dims) if "." in path]
+    return result.rename({path: path.rpartition(".")[2] for path in paths})
+
+
+def sigma_samples(mean_gradient: xr.DataArray, analysis: theory.Analysis, kept: int) -> xr.DataArray:
     """One number a run, whose mean is tr of N·Cov(mean of A·H⁻¹·∇Γ): the statistic to set beside Σ."""
-    mean_field = (
-        mean_gradient.values.reshape(len(mean_gradient), -1) @ np.linalg.lstsq(analysis.hessian, analysis.jacobian.T)[0]
-    )
+    to_mean_field = np.linalg.lstsq(analysis.hessian, analysis.jacobian.T)[0]
+    mean_field = mean_gradient.copy(data=mean_gradient.values @ to_mean_field)
     return kept * stats.squared_deviations(mean_field)
 
 
@@ -78,7 +92,6 @@ def windows(ends: np.ndarray) -> dict[str, js.Mean]:
     return {f"average_{i}": js.Mean(after=burn_in(int(end)), until=int(end)) for i, end in enumerate(ends)}
 
 
-def window_errors(result: xr.Dataset, centre: np.ndarray) -> xr.DataArray:
-    count = sum(str(name).startswith("average_") for name in result)
-    errors = [square_error(result[f"average_{i}"], centre) for i in range(count)]
-    return xr.concat(errors, "window").transpose(..., "run", "window")
+def window_errors(result: xr.Dataset, centre: np.ndarray, ends: np.ndarray) -> xr.DataArray:
+    """The square errors of those averages, along `step`."""
+    return joined("step", {end: square_error(result[f"average_{i}"], centre) for i, end in enumerate(ends)})

@@ -10,7 +10,8 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option, signed
+from jaxsim.studies._frame import Study, option
+from jaxsim.studies._labelled import signed
 
 
 def run(
@@ -22,42 +23,39 @@ def run(
     eps: float = option(0.2, "The gain ε•."),
 ) -> None:
     ends = steps // 2 ** np.arange(5)[::-1]
-    kept = ends - [_spsa.burn_in(end) for end in ends.tolist()]
+    kept = ends - _spsa.burn_in(ends)
     limit = theory.analyze(_spsa.method(js.Uniform(), eps), objective, start)
     step_size = theory.power_law(limit, _spsa.burn_in(int(ends[0])), relaxations=15)
     record = _spsa.windows(ends) | {"iterate": js.Trace(at=ends)}
-    method = _spsa.method(js.Uniform(), eps, step_size)
-    result = study.simulate("runs", method, objective, start, runs=runs, steps=steps, record=record)
-    iterate, average = (
-        _spsa.square_error(result["iterate"], limit.theta).values,
-        _spsa.window_errors(result, limit.theta).values,
-    )
+    result = _spsa.simulate(study, "runs", _spsa.method(js.Uniform(), eps, step_size), record=record)
+
+    iterate = _spsa.square_error(result["iterate"], limit.theta)
+    average = _spsa.window_errors(result, limit.theta, ends)
     claim = "The average's mean-square error falls as 1/n, and the iterate's as the step size (log-log slopes)"
-    study.check(claim, "average", stats.loglog_slope(ends, average), -1, within=0.15)
-    study.check(claim, "iterate", stats.loglog_slope(ends, iterate), -step_size.power, within=0.15)
-    last = f"average_{len(ends) - 1}"
-    measured, covariance = stats.variance(result[last]).scaled(kept[-1]), limit.average_covariance
-    study.check(
-        "N·Cov of the average is A⁻¹ΣA⁻ᵀ (its trace)", f"N = {kept[-1]:,}", measured, covariance.trace(), within=0.2
-    )
-    first = signed(result, last).values[:, 0]
-    z, claim = (first - first.mean()) / first.std(), "The average is normal (its first coordinate)"
+    study.check(claim, "average", stats.loglog_slope("step", average), -1, within=0.15)
+    study.check(claim, "iterate", stats.loglog_slope("step", iterate), -step_size.power, within=0.15)
+
+    last, covariance = f"average_{len(ends) - 1}", limit.average_covariance
+    claim, measured = "N·Cov of the average is A⁻¹ΣA⁻ᵀ (its trace)", stats.variance(result[last]).scaled(kept[-1])
+    study.check(claim, f"N = {kept[-1]:,}", measured, covariance.trace(), within=0.2)
+    first, centre, variance = result.isel(coord=0), limit.theta[0], covariance[0, 0] / kept[-1]
+    _check_normal(study, signed(first, last).values, centre, variance)
+
+    left, right = study.axes(2)
+    spread = linalg.solve_continuous_lyapunov(limit.jacobian, -limit.covariance).trace()
+    plots.intervals("step", stats.mean(iterate), predicted=spread * step_size.at(ends), label="iterate", ax=left)
+    plots.intervals("step", stats.mean(average), predicted=covariance.trace() / kept, label="average", ax=left)
+    plots.log_axes(left, ends).set(ylabel="mean-square error", title="Measured (markers) and predicted (lines)")
+    plots.histogram(first, last, mean=centre, variance=variance, ax=right)
+    right.set(xlabel="average at the last step", title="Across runs")
+
+
+def _check_normal(study: Study, averages: np.ndarray, centre: float, variance: float) -> None:
+    claim = "The average is normal (its first coordinate)"
+    z = (averages - averages.mean()) / averages.std()
     # Hermite polynomials carry the error of the estimated mean and variance into the intervals.
     study.check(claim, "skewness", stats.mean(z**3 - 3 * z), 0, low=-0.3, high=0.3)
     study.check(claim, "excess kurtosis", stats.mean(z**4 - 6 * z**2 + 3), 0, low=-0.5, high=0.5)
-    inside = np.where(
-        np.isnan(first), np.nan, abs(first - limit.theta[0]) < 1.96 * np.sqrt(covariance[0, 0] / kept[-1])
-    )
-    study.check(claim, "share in the predicted 95% range", stats.proportion(inside), 0.95, low=0.925, high=0.975)
-    left, right = study.axes(2)
-    spread = linalg.solve_continuous_lyapunov(limit.jacobian, -limit.covariance).trace()
-    for name, errors, predicted in (
-        ("iterate", iterate, spread * step_size.at(ends)),
-        ("average", average, covariance.trace() / kept),
-    ):
-        plots.intervals(ends, [stats.mean(column) for column in errors.T], predicted=predicted, label=name, ax=left)
-    plots.log_axes(left, ends).set(
-        xlabel="step", ylabel="mean-square error", title="Measured (markers) and predicted (lines)"
-    )
-    plots.histogram(result.isel(coord=0), last, mean=limit.theta[0], variance=covariance[0, 0] / kept[-1], ax=right)
-    right.set(xlabel="average at the last step", title="Across runs")
+    is_inside = abs(averages - centre) < 1.96 * np.sqrt(variance)
+    share = stats.proportion(np.where(np.isnan(averages), np.nan, is_inside))
+    study.check(claim, "share in the predicted 95% range", share, 0.95, low=0.925, high=0.975)

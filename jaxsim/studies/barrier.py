@@ -6,11 +6,14 @@ the same θ. Each figure is the method's mean fall in loss over the oracle's.
 
 import jax
 import numpy as np
+import xarray as xr
 
 import jaxsim as js
 from jaxsim import plots, stats
-from jaxsim.studies._frame import Study, option, signed
+from jaxsim.studies import _released
+from jaxsim.studies._frame import Study, option
 from jaxsim.studies._held import FALL, Held
+from jaxsim.studies._labelled import joined, signed
 
 
 def run(
@@ -24,29 +27,33 @@ def run(
     if not 1 <= measurements[0] <= measurements[-1] <= dimension:
         raise ValueError(f"measurements must be from 1 to the dimension ({dimension}), but they are {measurements}.")
 
-    def fall(label: str, method: js.Method, period: int = 1) -> np.ndarray:
-        def start(key: jax.Array) -> jax.Array:
-            return jax.random.normal(key, (dimension,))
+    def start(key: jax.Array) -> jax.Array:
+        return jax.random.normal(key, (dimension,))
 
-        result = study.simulate(label, Held(method), loss, start, runs=runs, steps=moves * period, record=FALL)
-        return period * signed(result, "fall").values
+    def fall(label: str, method: js.Method, period: int = 1, sweep: dict | None = None) -> xr.DataArray:
+        """Each run's mean fall in a move, for a method that moves once in `period` steps."""
+        steps = moves * period
+        result = study.simulate(label, Held(method), loss, start, runs=runs, steps=steps, sweep=sweep, record=FALL)
+        return period * signed(result, "fall")
 
-    oracle, (ax,) = fall("oracle", js.RayOracle()), study.axes(1)
-    falls = {
-        "parallel": [fall(f"parallel {m}", js.PosteriorRay(m, curvature=1.0)) for m in measurements],
-        "sequential": [fall(f"sequential {m}", js.PosteriorRay(m, 1.0, sequential=True), m) for m in measurements],
-        "projected": [fall(f"projected {m}", js.ProjectedRay(m)) for m in measurements],
-    }
+    def by_count(label: str, method: js.Method, path: str) -> xr.DataArray:
+        _released.note_unread(study, [f"{label} {m}" for m in measurements])
+        return fall(label, method, sweep={path: measurements}).rename({path: "m"})
+
+    oracle = fall("oracle", js.RayOracle())
+    parallel = by_count("parallel", js.PosteriorRay(1, curvature=1.0), "method.inner.measurements")
+    projected = by_count("projected", js.ProjectedRay(1), "method.inner.dimension")
+    # These runs differ in length, so they cannot be one sweep.
+    in_turn = {m: fall(f"sequential {m}", js.PosteriorRay(m, 1.0, sequential=True), period=m) for m in measurements}
+    falls = joined("rule", {"parallel": parallel, "sequential": joined("m", in_turn), "projected": projected})
+
     shares = np.array(measurements) / dimension
-    for name, samples in falls.items():
-        claim = "The projected oracle keeps m/d" if name == "projected" else "The posterior rule keeps M/d"
-        kept = [stats.ratio(sample, oracle) for sample in samples]
-        for m, estimate, share in zip(measurements, kept, shares, strict=True):
-            study.check(claim, f"{name}, {m} of {dimension}", estimate, share, within=0.1)
-        plots.intervals(shares, kept, predicted=shares, label=name, ax=ax)
-    for m, parallel, sequential in zip(measurements, falls["parallel"], falls["sequential"], strict=True):
-        claim = "Measuring in turn gains nothing (sequential over parallel)"
-        study.check(claim, f"M = {m}", stats.ratio(sequential, parallel), 1, within=0.1)
-    plots.log_axes(ax, shares).set(
-        xlabel="M/d", ylabel="share of the oracle's progress", title="Measured (markers) and M/d (line)"
-    )
+    kept, case = stats.ratio(falls.assign_coords(share=("m", shares)), oracle), f"{{rule}}, {{m}} of {dimension}"
+    study.check("The posterior rule keeps M/d", case, kept.sel(rule=["parallel", "sequential"]), shares, within=0.1)
+    study.check("The projected oracle keeps m/d", case, kept.sel(rule="projected"), shares, within=0.1)
+    gain = stats.ratio(falls, between=("sequential", "parallel"))
+    study.check("Measuring in turn gains nothing (sequential over parallel)", "M = {m}", gain, 1, within=0.1)
+
+    (ax,) = study.axes(1)
+    plots.log_axes(plots.intervals("share", kept, predicted=shares, ax=ax), shares)
+    ax.set(xlabel="M/d", ylabel="share of the oracle's progress", title="Measured (markers) and M/d (line)")

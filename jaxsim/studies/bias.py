@@ -7,14 +7,17 @@ The interval is widened by that correction. If it is then too wide for a verdict
 """
 
 import numpy as np
+import xarray as xr
 
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option, signed
+from jaxsim.studies._frame import Study, option
+from jaxsim.studies._labelled import signed
 
 SMALL_GAINS = [0.005, 0.02]
+SIMULATED_BY = {"i.i.d.": js.SPSA2, "zig-zag": js.SPSA1}
 
 
 def run(
@@ -25,42 +28,54 @@ def run(
     steps: int = option(1_000_000, "Steps in a run.", full=5_000_000),
     eps: list[float] = option((0.1, 0.14, 0.2), "The gains ε• to simulate.", full=(0.05, 0.07, 0.1, 0.14, 0.2)),
 ) -> None:
-    eps, after, (ax,) = _spsa.distinct("eps", eps), _spsa.burn_in(steps), study.axes(1)
-    for (name, exploration), kind in zip(_spsa.EXPLORATIONS.items(), (js.SPSA2, js.SPSA1), strict=True):
-        limits = [theory.analyze(_spsa.method(exploration, e), objective, start) for e in SMALL_GAINS + eps]
-        exact = [float(np.linalg.norm(limit.bias)) for limit in limits]
-        errors = [np.linalg.norm(limit.theta_error) + 1e-14 * (1 + np.linalg.norm(limit.theta)) for limit in limits]
-        slope = _spsa.exact_slope(SMALL_GAINS, exact[:2], errors[:2])
-        if exact[1] <= errors[1]:
-            study.notes.append(f"{name}: the exact bias is zero to rounding, so it has no slope.")
-        study.check("The bias is O(ε•²): its log-log slope, by integration", f"{name}, ε• ≤ 0.02", slope, 2, low=1.95)
-        method = _spsa.method(exploration, eps[0], theory.power_law(limits[-1], after, relaxations=12), kind)
-        averages, measured = _at_two_step_sizes(study, name, method, eps), []
-        for e, average, limit, size, error in zip(eps, averages, limits[2:], exact[2:], errors[2:], strict=True):
-            claim, case, offsets = "Runs settle at the exact θ*", f"{name}, ε• = {e:g}", average - limit.optimum
-            if size > error:
-                measured.append(_extrapolated(*offsets @ limit.bias / size))
-                study.check(claim, case, measured[-1], size, within=0.1)
-            else:  # The objective is symmetric about its optimum.
-                measured.append(_extrapolated(*offsets[..., 0]))
-                study.check(claim, case, measured[-1], 0, low=-0.01 * e**2, high=0.01 * e**2)
-        plots.intervals(eps, measured, predicted=exact[2:], label=name, ax=ax)
+    eps, (ax,) = _spsa.distinct("eps", eps), study.axes(1)
+    for name, exploration in _spsa.EXPLORATIONS.items():
+        limits = {e: theory.analyze(_spsa.method(exploration, e), objective, start) for e in SMALL_GAINS + eps}
+        _check_slope(study, name, [limits[e] for e in SMALL_GAINS])
+        law = theory.power_law(limits[eps[-1]], _spsa.burn_in(steps), relaxations=12)
+        doubled = js.PowerLaw(2 * law.scale, law.power, cap=2 * law.cap)
+        method = _spsa.method(exploration, eps[0], law, SIMULATED_BY[name])
+        sweep = {"method.gain.eps": eps} | _spsa.step_size_sweep([law, doubled])
+        record = {"average": js.Mean(after=_spsa.burn_in(steps))}
+        averages = signed(_spsa.simulate(study, name, method, sweep=sweep, record=record), "average")
+        measured = [_check_bias(study, name, e, averages.sel(eps=e), limits[e]) for e in eps]
+        plots.intervals(eps, measured, predicted=[_size(limits[e]) for e in eps], label=name, ax=ax)
     ax.set(xlabel="ε•", ylabel="‖θ* − θ_opt‖", title="Measured (markers) and exact (lines)")
-    if min(estimate.value for estimate in measured) > 0:
+    if all(estimate.value > 0 for estimate in measured):
         plots.log_axes(ax, eps)
 
 
-def _at_two_step_sizes(study: Study, label: str, method: js.SPSA1, eps: list[float]) -> np.ndarray:
-    """The Polyak–Ruppert averages by ε•, step size (single, then double) and run."""
-    objective, start, runs, steps = (study.settings[name] for name in ("objective", "start", "runs", "steps"))
-    law = method.step_size
-    doubled = js.PowerLaw(2 * law.scale, law.power, cap=2 * law.cap)
-    sweep = {"method.gain.eps": eps} | _spsa.step_size_sweep([law, doubled])
-    record = {"average": js.Mean(after=_spsa.burn_in(steps))}
-    result = study.simulate(label, method, objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
-    return signed(result, "average").values
+def _size(limit: theory.Analysis) -> float:
+    return float(np.linalg.norm(limit.bias))
+
+
+def _error(limit: theory.Analysis) -> float:
+    """A bound on the error of `_size`, from integration and from rounding."""
+    return float(np.linalg.norm(limit.theta_error) + 1e-14 * (1 + np.linalg.norm(limit.theta)))
+
+
+def _check_slope(study: Study, name: str, limits: list[theory.Analysis]) -> None:
+    sizes, errors = list(map(_size, limits)), list(map(_error, limits))
+    if sizes[-1] <= errors[-1]:
+        study.notes.append(f"{name}: the exact bias is zero to rounding, so it has no slope.")
+    slope = _spsa.exact_slope(SMALL_GAINS, sizes, errors)
+    study.check("The bias is O(ε•²): its log-log slope, by integration", f"{name}, ε• ≤ 0.02", slope, 2, low=1.95)
+
+
+def _check_bias(study: Study, name: str, eps: float, averages: xr.DataArray, limit: theory.Analysis) -> stats.Estimate:
+    """Measure one gain's bias, from the averages by step size (single, then double) and run."""
+    claim, case = "Runs settle at the exact θ*", f"{name}, ε• = {eps:g}"
+    offsets, size = averages.values - limit.optimum, _size(limit)
+    if size > _error(limit):
+        measured = _extrapolated(*offsets @ limit.bias / size)
+        study.check(claim, case, measured, size, within=0.1)
+    else:  # The objective is symmetric about its optimum.
+        measured = _extrapolated(*offsets[..., 0])
+        study.check(claim, case, measured, 0, low=-0.01 * eps**2, high=0.01 * eps**2)
+    return measured
 
 
 def _extrapolated(single: np.ndarray, double: np.ndarray) -> stats.Estimate:
-    (value, low, high), correction = stats.mean(2 * single - double), abs(np.mean(single - double))
+    value, low, high = stats.mean(2 * single - double)
+    correction = abs(np.mean(single - double))
     return stats.Estimate(value, low - correction, high + correction)

@@ -9,34 +9,27 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import optax
+import xarray as xr
 from jax import Array
+from matplotlib.axes import Axes
 
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option, signed
+from jaxsim.studies._frame import Study, option
+from jaxsim.studies._labelled import along, joined, signed
 
 FAMILY = [(1, 2.0, 0.2, 2.0, 3.0), (1, 1.0, 0.1, 3.0, -2.0), (3, 2.0, 0.2, 2.0, 3.0)]
 """d, a, c, k, b"""
+MEANS = {
+    "direction": js.Mean(lambda step: step.diagnostics["direction"], whole_step=True),
+    "gradient": js.Mean(lambda step: step.diagnostics["gradient"], whole_step=True),
+}
 
 
 def family(theta: Array, a: float, c: float, k: float, b: float) -> Array:
     return jnp.sum(a * theta**2 / 2 + c * jnp.sin(k * theta)) + b
-
-
-def _held(study: Study, label: str, exploration: Any, problem: Any, eps: list[float], runs: int, steps: int) -> Any:
-    """For each gain the theory, and √N times each run's mean of ν and of the rest."""
-    objective, start = problem
-    limits = [theory.analyze(_spsa.method(exploration, e), objective, start) for e in eps]
-    sweep = {("method.gain.eps", "theta0"): [(e, limit.theta) for e, limit in zip(eps, limits, strict=True)]}
-    names = ("direction", "gradient")
-    record = {name: js.Mean(lambda step, name=name: step.diagnostics[name], whole_step=True) for name in names}  # type: ignore[misc]
-    method = _spsa.method(exploration, eps[0], optax.set_to_zero())
-    result = study.simulate(label, method, objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
-    direction, gradient = (signed(result, name).values for name in names)
-    nu = -direction * np.array([limit.value / limit.gain for limit in limits])[:, None, None]
-    return limits, np.sqrt(steps) * nu, np.sqrt(steps) * (-gradient - nu)
 
 
 def run(
@@ -57,47 +50,52 @@ def run(
         }
     left, right = study.axes(2)
     for name, problem in problems.items():
-        for kind, exploration in _spsa.EXPLORATIONS.items():
-            limits, nu, rest = _held(study, f"{kind} {name}", exploration, problem, eps, runs, steps)
-            products = 2 * np.sum(nu * rest, axis=-1)  # Both have mean zero.
-            measured, exact = [stats.mean(row) for row in products], [limit.cross.trace() for limit in limits]
-            if kind == "i.i.d.":
-                claim, margin = "For i.i.d. the cross terms are O(1), as computed", 0.02 * np.abs(exact).max()
-                for e, estimate, predicted in zip(eps, measured, exact, strict=True):
-                    study.check(claim, f"{name}, ε• = {e:g}", estimate, predicted, within=0.15)
-                study.check(claim, f"{name}, log-log slope", stats.loglog_slope(eps, products.T), 0, low=-0.2)
-                plots.intervals(eps, measured, predicted=exact, label=f"i.i.d., {name}", ax=left)
-                continue
-            for e, estimate, predicted in zip(eps, measured, exact, strict=True):
-                study.check(
-                    "For zig-zag the cross terms vanish",
-                    f"{name}, ε• = {e:g}",
-                    estimate,
-                    predicted,
-                    low=-margin,
-                    high=margin,
-                )
-    plots.intervals(eps, measured, predicted=exact, label=f"zig-zag, {name}", ax=left)
-    for order in (1, 2, 3):
-        exploration, problem = js.ZigZag(js.Uniform(), order), next(iter(problems.values()))
-        limits, _, rest = _held(study, f"order {order}", exploration, problem, eps, runs, steps)
-        squares, exact = np.sum(rest**2, axis=-1), [limit.covariance.trace() for limit in limits]
-        measured, slope = [stats.mean(row) for row in squares], stats.loglog_slope(eps, squares.T)
-        study.check(
-            "Zig-zag of order k has Σ = O(ε•^2k) (the log-log slope)",
-            f"k = {order}",
-            slope,
-            2 * order,
-            low=2 * order - 0.2,
-        )
-        for e, estimate, predicted in zip(eps, measured, exact, strict=True):
-            study.check(
-                "Zig-zag of every order has the computed Σ",
-                f"k = {order}, ε• = {e:g}",
-                estimate,
-                predicted,
-                within=0.15,
-            )
-        plots.intervals(eps, measured, predicted=exact, label=f"order {order}", ax=right)
+        held = {kind: _held(study, f"{kind} {name}", way, problem, eps) for kind, way in _spsa.EXPLORATIONS.items()}
+        _check_cross_terms(study, name, held["i.i.d."], held["zig-zag"])
+        _draw_cross_terms(held["i.i.d."], f"i.i.d., {name}", left)
+    _draw_cross_terms(held["zig-zag"], f"zig-zag, {name}", left)
+    first = next(iter(problems.values()))
+    orders = {k: _held(study, f"order {k}", js.ZigZag(js.Uniform(), k), first, eps) for k in (1, 2, 3)}
+    _check_orders(study, joined("order", orders), right)
     plots.log_axes(left, eps).set(yscale="linear", xlabel="ε•", ylabel="summed cross-covariance", title="Cross terms")
     plots.log_axes(right, eps).set(xlabel="ε•", ylabel="Σ", title="Zig-zag of higher order")
+
+
+def _held(study: Study, label: str, exploration: js.Exploration, problem: Any, eps: list[float]) -> xr.Dataset:
+    """By gain: each run's sample of the summed cross-covariance and of the rest's variance, and their exact values."""
+    objective, start = problem
+    limits = {e: theory.analyze(_spsa.method(exploration, e), objective, start) for e in eps}
+    sweep = {("method.gain.eps", "theta0"): [(e, limit.theta) for e, limit in limits.items()]}
+    method = _spsa.method(exploration, eps[0], optax.set_to_zero())
+    result = _spsa.simulate(study, label, method, objective=objective, theta0=start, sweep=sweep, record=MEANS)
+    nu = -signed(result, "direction") * along("eps", {e: limit.value / limit.gain for e, limit in limits.items()})
+    rest = -signed(result, "gradient") - nu
+    # Both have mean zero, so a product's mean is a covariance.
+    return xr.Dataset(
+        {
+            "cross": 2 * result.steps * (nu * rest).sum("coord", skipna=False),
+            "rest": result.steps * (rest**2).sum("coord", skipna=False),
+            "exact_cross": ("eps", [limit.cross.trace() for limit in limits.values()]),
+            "exact_sigma": ("eps", [limit.covariance.trace() for limit in limits.values()]),
+        }
+    )
+
+
+def _check_cross_terms(study: Study, name: str, iid: xr.Dataset, zigzag: xr.Dataset) -> None:
+    claim, case = "For i.i.d. the cross terms are O(1), as computed", f"{name}, ε• = {{eps:g}}"
+    study.check(claim, case, stats.mean(iid["cross"]), iid["exact_cross"], within=0.15)
+    study.check(claim, f"{name}, log-log slope", stats.loglog_slope("eps", iid["cross"]), 0, low=-0.2)
+    claim, margin = "For zig-zag the cross terms vanish", 0.02 * abs(iid["exact_cross"]).max()
+    study.check(claim, case, stats.mean(zigzag["cross"]), zigzag["exact_cross"], low=-margin, high=margin)
+
+
+def _draw_cross_terms(held: xr.Dataset, label: str, ax: Axes) -> None:
+    plots.intervals("eps", stats.mean(held["cross"]), predicted=held["exact_cross"], label=label, ax=ax)
+
+
+def _check_orders(study: Study, held: xr.Dataset, ax: Axes) -> None:
+    claim, power = "Zig-zag of order k has Σ = O(ε•^2k) (the log-log slope)", 2 * held["order"]
+    study.check(claim, "k = {order}", stats.loglog_slope("eps", held["rest"]), power, low=power - 0.2)
+    claim, measured = "Zig-zag of every order has the computed Σ", stats.mean(held["rest"])
+    study.check(claim, "k = {order}, ε• = {eps:g}", measured, held["exact_sigma"], within=0.15)
+    plots.intervals("eps", measured, predicted=held["exact_sigma"], ax=ax)

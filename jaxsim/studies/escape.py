@@ -9,6 +9,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 from jax import Array
 from matplotlib.axes import Axes
 
@@ -17,6 +18,7 @@ from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
 from jaxsim.studies._frame import Study, option
+from jaxsim.studies._labelled import joined
 
 _POLISH = 2_000
 
@@ -47,14 +49,14 @@ def run(
         widening = np.sqrt(1 + np.sum(np.square(first)))
         gains: dict[str, tuple[Any, dict[str, Any]]] = {
             "constant": (eps[0], {"method.gain": eps}),
-            "wide": (eps[0], {"method.gain": [e * widening for e in eps]}),
+            "wide": (eps[0], {"method.gain": {e: e * widening for e in eps}}),
             "distance": (js.DistanceGain(eps[0]), {"method.gain.eps": eps}),
             "objective": (js.ObjectiveGain(eps[0], floor), {"method.gain.eps": eps}),
         }
         if widening == 1:
             del gains["wide"]
-        depths = {name: problem.depths(name, *gain, runs, steps) for name, gain in gains.items()}
-        _report(study, title, eps, problem.reached_best(depths), ax)
+        depths = joined("gain", {name: problem.depths(name, *gain) for name, gain in gains.items()})
+        _report(study, title, problem.reached_best(depths), ax)
 
 
 class _Problem:
@@ -62,36 +64,33 @@ class _Problem:
         self.study, self.title, self.loss, self.start, self.step_size = study, title, loss, start, step_size
         self.first_basin = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, start)
 
-    def depths(self, name: str, gain: Any, sweep: dict[str, Any], runs: int, steps: int) -> np.ndarray:
-        """By ε• and run, the bottom of the basin that the run ends in, or +inf."""
+    def depths(self, name: str, gain: Any, sweep: dict[str, Any]) -> xr.DataArray:
+        """By ε• and run, the bottom of the basin that the run ends in, or +inf if it diverged."""
         label, method = f"{self.title}, {name}", js.SPSA1(self.step_size, gain, js.ZigZag(js.Uniform()))
-        result = self.study.simulate(label, method, self.loss, self.start, runs=runs, steps=steps, sweep=sweep)
-        ends = result["theta"].where(~result["diverged"], 0).values.reshape(-1, len(self.start))
+        result = _spsa.simulate(self.study, label, method, objective=self.loss, theta0=self.start, sweep=sweep)
+        diverged = result["diverged"].rename({result["diverged"].dims[0]: "eps"})
+        ends = result["theta"].where(~result["diverged"], 0).values.reshape(diverged.size, -1)
         polish = js.GradientDescent(0.25 / np.abs(self.first_basin.hessian).sum(1).max())
         options = {"runs": len(ends), "steps": _POLISH, "record": {"depth": js.Trace(self.loss, at=_POLISH)}}
-        depth = self.study.simulate(f"{label}, polished", polish, self.loss, js.PerRun(ends), **options)["depth"]
-        return np.where(result["diverged"], np.inf, depth.values.reshape(-1, runs))
+        polished = self.study.simulate(f"{label}, polished", polish, self.loss, js.PerRun(ends), **options)
+        return xr.where(diverged, np.inf, polished["depth"].values.reshape(diverged.shape))
 
-    def reached_best(self, depths: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def reached_best(self, depths: xr.DataArray) -> xr.DataArray:
         first = self.first_basin.value
-        best = np.min([first, *np.ravel(list(depths.values()))])
+        best = min(first, float(depths.min()))
         if best > first - 1e-6 * (1 + abs(best)):
             raise ValueError(
                 f"No run found a better basin than the start's ({self.title}). "
                 "Start in a poor one, or raise scale or eps."
             )
-        return {name: depth <= best + 1e-3 * (first - best) for name, depth in depths.items()}
+        return depths <= best + 1e-3 * (first - best)
 
 
-def _report(study: Study, title: str, eps: list[float], reached: dict[str, np.ndarray], ax: Axes) -> None:
-    for name, flags in reached.items():
-        shares = [stats.proportion(row) for row in flags]
-        for e, share in zip(eps, shares, strict=True):
-            study.show("The share of runs that end in the best basin", f"{title}, {name}, ε• = {e:g}", share)
-        plots.intervals(eps, shares, label=name, ax=ax)
+def _report(study: Study, title: str, reached: xr.DataArray, ax: Axes) -> None:
+    shares = stats.proportion(reached)
+    study.show("The share of runs that end in the best basin", title + ", {gain}, ε• = {eps:g}", shares)
     for name in ("distance", "objective"):
         claim = f"The {name} gain reaches the best basin more often than a constant ε• (the lead)"
-        study.check(claim, title, stats.mean(reached[name].mean(0) - reached["constant"].mean(0)), low=0.01)
-    plots.log_axes(ax, eps).set(
-        yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize()
-    )
+        study.check(claim, title, stats.difference(reached.mean("eps"), between=(name, "constant")), low=0.01)
+    plots.log_axes(plots.intervals("eps", shares, ax=ax), reached["eps"])
+    ax.set(yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize())

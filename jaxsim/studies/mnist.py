@@ -45,13 +45,13 @@ def deep_contenders(moves: int) -> dict[str, tuple[js.Method, int]]:
     }
 
 
-def cost(result: xr.Dataset, spent: xr.DataArray, target: float) -> np.ndarray:
+def cost(result: xr.Dataset, spent: xr.DataArray, target: float) -> xr.DataArray:
     """By run: inf if the target was never met, and NaN if the run diverged first.
 
     A rival's divergence must not pass for a high cost, which would settle a claim in the other's favour.
     """
     needed = spent.where(result["loss"] <= target, np.inf).min("step")
-    return needed.where(np.isfinite(needed) | ~result["diverged"]).values
+    return needed.where(np.isfinite(needed) | ~result["diverged"])
 
 
 def run(
@@ -76,18 +76,18 @@ def run(
 
     descent = js.GradientDescent(js.Optax(optax.sgd, learning_rate=STATED_RATE))
     sweep = {"method.optimizer.learning_rate": RATES}
-    descended = simulate("gradient descent", descent, 100, runs=1, sweep=sweep)
+    descended = simulate("gradient descent", descent, 100, runs=1, sweep=sweep).rename(dict.fromkeys(sweep, "rate"))
     stages = {TARGET: contenders(steps)} | ({DEEP_TARGET: deep_contenders(steps)} if study.full else {})
     axes = study.axes(3 * len(stages))
     for row, (target, methods) in enumerate(stages.items()):
-        gradient_steps = dict(zip(RATES, cost(descended, descended["step"], target)[:, 0], strict=True))
+        gradient_steps = cost(descended, descended["step"], target).squeeze("run").to_series().to_dict()
         results = {name: simulate(f"{name} to {target}", *both, runs=runs) for name, both in methods.items()}
         for name, result in results.items():
             _report_costs(study, name, result, target, gradient_steps)
         if target == TARGET:
             _check_controllers(study, results)
-        stated = descended.isel({"method.optimizer.learning_rate": RATES.index(STATED_RATE)})
-        _draw(results | {f"gradient descent, rate {STATED_RATE}": stated}, target, axes[3 * row : 3 * row + 3])
+        stated = {f"gradient descent, rate {STATED_RATE}": descended.sel(rate=STATED_RATE)}
+        _draw(results | stated, target, axes[3 * row : 3 * row + 3])
 
 
 def _report_costs(

@@ -6,12 +6,14 @@ Its advantage over i.i.d. is down to a factor of 2 much later, near σ = |Γ(θ*
 
 import jax
 import numpy as np
+import xarray as xr
 
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _spsa
-from jaxsim.studies._frame import Study, option, signed
+from jaxsim.studies._frame import Study, option
+from jaxsim.studies._labelled import joined, signed
 
 
 def run(
@@ -23,52 +25,49 @@ def run(
     eps: float = option(0.1, "The gain ε•."),
     sigma: list[float] = option((0.01, 0.1, 1.0, 5.0), "The noise levels σ. Zero is always added."),
 ) -> None:
-    sigma, after = _spsa.distinct("sigma", [*{0.0, *sigma}]), _spsa.burn_in(steps)
+    sigma = _spsa.distinct("sigma", [*{0.0, *sigma}])
     if len(sigma) < 2:
         raise ValueError("sigma needs a level above zero.")
-    noisy, ends, (ax,) = js.Noisy(objective, 1.0), np.array([after, steps]), study.axes(1)
-    record = {"gradient": js.Mean(jax.grad(objective), after=after), "iterate": js.Trace(at=ends)}
-    samples, exact = {}, {}
-    for name, exploration in _spsa.EXPLORATIONS.items():
-        limit = theory.analyze(_spsa.method(exploration, eps), noisy, start)
-        per_variance = limit.noise.trace()
-        exact[name] = (limit.nu + limit.rest + limit.cross).trace() + per_variance * np.square(sigma)
-        method = _spsa.method(exploration, eps, theory.power_law(limit, after, relaxations=20))
-        sweep = {"objective.sigma": sigma}
-        result = study.simulate(name, method, noisy, start, runs=runs, steps=steps, sweep=sweep, record=record)
-        gradients = signed(result, "gradient")
-        samples[name] = [_spsa.sigma_samples(gradient, limit, steps - after) for gradient in gradients]
-        measured = [stats.mean(one) for one in samples[name]]
-        slope = stats.loglog_slope(ends, _spsa.square_error(result["iterate"][-1], limit.theta))
-        claim = "Convergence survives noise (the log-log slope of the iterate's mean-square error)"
-        study.check(claim, f"{name}, σ = {sigma[-1]:g}", slope, -0.6, high=-0.4)
-        for level, estimate, predicted in zip(sigma, measured, exact[name], strict=True):
-            study.check("Noise adds σ²·Σ_ξ/ε² to Σ", f"{name}, σ = {level:g}", estimate, predicted, within=0.2)
-        plots.intervals(sigma, measured, predicted=exact[name], label=name, ax=ax)
-    quiet = {name: one[0] for name, one in samples.items()}
-    noise_term = (samples["zig-zag"][-1] - quiet["zig-zag"]) / sigma[-1] ** 2
-    for case, margin, predicted in (
-        ("zig-zag's Σ has doubled", quiet["zig-zag"], exact["zig-zag"][0]),
-        (
-            "its advantage is down to 2×",
-            quiet["i.i.d."] - 2 * quiet["zig-zag"],
-            exact["i.i.d."][0] - 2 * exact["zig-zag"][0],
-        ),
-    ):
-        if predicted > 0:
-            found = stats.Estimate(*np.sqrt(np.maximum(stats.ratio(margin, noise_term), 0)))
-            study.check(
-                "Noise ends zig-zag's advantage at the predicted σ",
-                case,
-                found,
-                np.sqrt(predicted / per_variance),
-                within=0.2,
-            )
+    found = joined("exploration", {name: _measure(study, name, sigma) for name in _spsa.EXPLORATIONS})
+    case = "{exploration}, σ = {sigma:g}"
+    claim = "Convergence survives noise (the log-log slope of the iterate's mean-square error)"
+    study.check(claim, case, stats.loglog_slope("step", found["error"].isel(sigma=-1)), -0.6, high=-0.4)
+    measured = stats.mean(found["sample"])
+    study.check("Noise adds σ²·Σ_ξ/ε² to Σ", case, measured, found["exact"], within=0.2)
+    _check_thresholds(study, found.sel(exploration="i.i.d."), found.sel(exploration="zig-zag"))
+
+    (ax,) = study.axes(1)
+    plots.intervals("sigma", measured, predicted=found["exact"], ax=ax)
     ax.set_xscale("symlog", linthresh=sigma[1])
-    ax.set(
-        yscale="log",
-        xlabel="σ",
-        ylabel="N·Var",
-        xlim=(-0.1 * sigma[1], None),
-        title="Measured (markers) and exact Σ (lines)",
+    ax.set(xlim=(-0.1 * sigma[1], None), yscale="log")
+    ax.set(xlabel="σ", ylabel="N·Var", title="Measured (markers) and exact Σ (lines)")
+
+
+def _measure(study: Study, name: str, sigma: list[float]) -> xr.Dataset:
+    """By σ: each run's sample of Σ and its iterate's square error, the exact Σ, and what a unit of σ² adds to it."""
+    objective, start, steps, eps = (study.settings[key] for key in ("objective", "start", "steps", "eps"))
+    exploration, noisy, after = _spsa.EXPLORATIONS[name], js.Noisy(objective, 1.0), _spsa.burn_in(steps)
+    limit = theory.analyze(_spsa.method(exploration, eps), noisy, start)
+    method = _spsa.method(exploration, eps, theory.power_law(limit, after, relaxations=20))
+    record = {"gradient": js.Mean(jax.grad(objective), after=after), "iterate": js.Trace(at=[after, steps])}
+    result = _spsa.simulate(study, name, method, objective=noisy, sweep={"objective.sigma": sigma}, record=record)
+    return xr.Dataset(
+        {
+            "sample": _spsa.sigma_samples(signed(result, "gradient"), limit, steps - after),
+            "error": _spsa.square_error(result["iterate"], limit.theta),
+            "exact": (limit.nu + limit.rest + limit.cross).trace() + limit.noise.trace() * result["sigma"] ** 2,
+            "per_variance": limit.noise.trace(),
+        }
     )
+
+
+def _check_thresholds(study: Study, iid: xr.Dataset, zigzag: xr.Dataset) -> None:
+    """Each threshold is the σ at which the noise's term equals a margin that Σ has without noise."""
+    quiet, loudest = zigzag.sel(sigma=0), zigzag.isel(sigma=-1)
+    per_variance = (loudest["sample"] - quiet["sample"]) / loudest["sigma"] ** 2
+    margins = {"zig-zag's Σ has doubled": quiet, "its advantage is down to 2×": iid.sel(sigma=0) - 2 * quiet}
+    for case, margin in margins.items():
+        if margin["exact"] > 0:
+            measured = stats.Estimate(*np.sqrt(np.maximum(stats.ratio(margin["sample"], per_variance), 0)))
+            predicted = np.sqrt(margin["exact"] / zigzag["per_variance"])
+            study.check("Noise ends zig-zag's advantage at the predicted σ", case, measured, predicted, within=0.2)

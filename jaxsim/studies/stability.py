@@ -6,6 +6,7 @@ five of the iterate's predicted standard deviations, of θ*. θ⁴ has no Lipsch
 
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 from jax import Array
 
 import jaxsim as js
@@ -37,29 +38,30 @@ def run(
     oblivious = {f"ε = {eps:g}": eps, "ε = n^−0.3": js.PowerLaw(1.0, 0.3)}
     floor = lowest - 1e-6 * (1 + abs(lowest)) if floor is None else floor
     gains = oblivious | {"distance": js.DistanceGain(eps), "objective": js.ObjectiveGain(eps, floor)}
-    sweep = {"theta0": np.outer(SIZES, start)}
+    sweep = {"theta0": {size: size * np.array(start) for size in SIZES}}
     record = {"size": js.Trace(lambda theta: jnp.max(jnp.abs(theta)))}
     left, right = study.axes(2)
     for name, gain in gains.items():
         method = js.SPSA1(STEP_SIZE, gain, js.Uniform())
-        result = study.simulate(name, method, objective, start, runs=runs, steps=steps, sweep=sweep, record=record)
-        shares = [stats.proportion(flags) for flags in result["diverged"]]
-        cases = [f"{name}, start × {size:g}" for size in SIZES]
+        result = _spsa.simulate(study, name, method, sweep=sweep, record=record)
+        overflows, case = stats.proportion(result["diverged"]), name + ", start × {theta0:g}"
         if name in oblivious:
-            for case, share in zip(cases, shares, strict=True):
-                study.check("An oblivious gain can overflow (the share of runs)", case, share, low=0.001)
+            study.check("An oblivious gain can overflow (the share of runs)", case, overflows, low=0.001)
         else:
-            limit = theory.analyze(method, objective, start)
-            spread = float(STEP_SIZE.at(steps)) * limit.covariance.trace() / -limit.eigenvalues.real.max() / 2
-            near = _spsa.square_error(result["theta"], limit.theta) < max(eps**2, 25 * spread)
-            for case, flags in zip(cases, near, strict=True):
-                claim = "A state-dependent gain converges from every start (the share of runs)"
-                study.check(claim, case, stats.proportion(flags), 1, low=0.99)
-        plots.intervals(SIZES, shares, label=name, ax=left)
-        plots.paths(result.isel(theta0=1), "size", label=name, ax=right)
+            claim = "A state-dependent gain converges from every start (the share of runs)"
+            converged = _has_converged(result, theory.analyze(method, objective, start), eps)
+            study.check(claim, case, stats.proportion(converged), 1, low=0.99)
+        plots.intervals("theta0", overflows, label=name, ax=left)
+        plots.paths(result.sel(theta0=10), "size", label=name, ax=right)
     method = js.SPSA1(STEP_SIZE, gains["distance"], js.Uniform())
     quartic = study.simulate("quartic", method, lambda theta: theta**4, 10.0, runs=runs, steps=steps)
     share = stats.proportion(quartic["diverged"])
     study.check("The distance gain also tames θ⁴ (the share that overflows)", "start 10", share, high=0.01)
     left.set(xscale="log", xlabel="multiple of the start", ylabel="share that overflows", title="Overflow")
     right.set(ylim=(1e-12, 1e24), yscale="log", ylabel="largest |θ|", title="Paths from 10 × the start")
+
+
+def _has_converged(result: xr.Dataset, limit: theory.Analysis, eps: float) -> xr.DataArray:
+    slowest_rate = -limit.eigenvalues.real.max()
+    variance = float(STEP_SIZE.at(result.steps)) * limit.covariance.trace() / slowest_rate / 2
+    return _spsa.square_error(result["theta"], limit.theta) < max(eps**2, 25 * variance)

@@ -1,0 +1,40 @@
+"""Checkpoint folders of version 0.1.0, which had a file for each of some simulations that are now one sweep."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import jaxsim as js
+from jaxsim.studies import _spsa
+from jaxsim.studies._frame import Study
+from jaxsim.studies._labelled import joined
+
+
+def files(study: Study, labels: Iterable[str]) -> list[Path]:
+    """Those that the study's folder holds, of the files with these labels."""
+    return [path for path in map(study.checkpoint_of, labels) if path is not None and path.exists()]
+
+
+def note_unread(study: Study, labels: Iterable[str]) -> None:
+    """Say so if the folder holds files with these labels, which the study no longer reads."""
+    if names := [path.name for path in files(study, labels)]:
+        study.notes.append(
+            f"These checkpoints of jaxsim 0.1.0 were not read, and are unchanged: {', '.join(names)}. "
+            "Their cases are now one sweep, which has a file of its own."
+        )
+
+
+def method_by_method(
+    study: Study, suffix: str, methods: dict[str, Any], budgets: np.ndarray, **options: Any
+) -> xr.Dataset:
+    """`compare`'s sweep over methods as its earlier files hold it: one for each method, counted in steps."""
+    results = {}
+    for name, method in methods.items():
+        ends = (budgets - method.centred) // (2 if isinstance(method, js.SPSA2) else 1)
+        record = _spsa.windows(ends)
+        result = _spsa.simulate(study, name + suffix, method, steps=int(ends[-1]), record=record, **options)
+        results[name] = result[list(record)]
+    return joined("method", results)
