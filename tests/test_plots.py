@@ -54,3 +54,11 @@ def test_a_map_shows_the_median_and_the_share_that_diverged(result, ax):
     assert len(ax.texts) == result["diverged"].any("run").sum()
     with pytest.raises(ValueError, match="also varies along 'step'"):
         plots.heatmap(result, "loss", ax=ax)
+
+
+@pytest.mark.parametrize("starts", [{1: 0.5, 100: 2.0}, {1.0: [0.5, 1.0], 100.0: [2.0, 1.0]}])
+def test_points_lie_at_the_numbers_that_label_them(starts, ax):
+    method = js.SPSA2(0.1, 0.1, js.Uniform())
+    result = js.simulate(method, square, starts[1], runs=4, steps=1, sweep={"theta0": starts})
+    plots.scaling(result, "theta", over="theta0", ax=ax)
+    assert list(ax.lines[0].get_xdata()) == [1, 100]

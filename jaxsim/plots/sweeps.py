@@ -71,13 +71,18 @@ def _last_word(path: Any) -> str:
 
 def is_numeric(result: xr.Dataset, name: Any) -> bool:
     """Whether a coordinate holds swept numbers, and not names or the positions of swept arrays."""
-    return result[name].dtype.kind in "iuf" and f"{name}.values" not in result.coords
+    return result[name].dtype.kind in "iuf" and not _numbers_arrays(result, name)
+
+
+def _numbers_arrays(result: xr.Dataset, name: Any) -> bool:
+    """Whether a coordinate only counts swept arrays. Floats, and numbers that stand for numbers, are the user's."""
+    behind = result.coords.get(f"{name}.values")
+    return behind is not None and behind.ndim > result[name].ndim and result[name].dtype.kind in "iu"
 
 
 def labels(result: xr.Dataset, name: Any, digits: int = 6) -> list[str]:
     """A distinct text for each place along a coordinate. A swept array is told by its numbers."""
-    shows_arrays = f"{name}.values" in result.coords and not _is_text(result[name])
-    words = _spelled(result[f"{name}.values" if shows_arrays else name], digits)
+    words = _spelled(result[f"{name}.values" if _numbers_arrays(result, name) else name], digits)
     dim = result[name].dims[0]
     for other, coord in result.coords.items():  # What was swept along with it may tell the repeats apart.
         is_companion = coord.dims[:1] == (dim,) and other not in (dim, name, f"{name}.values", "layout")
