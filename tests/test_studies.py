@@ -1,11 +1,18 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
 import pytest
 import xarray as xr
 from common import output_of, start_python
 from test_cli import command
 
+import jaxsim as js
 from jaxsim import studies
 from jaxsim.stats import Estimate
+from jaxsim.studies import mnist
 from jaxsim.studies._frame import Study
+from jaxsim.studies._labelled import along
 
 SMALL = {
     "averaging": {"runs": 2_048, "steps": 250_000, "eps": 0.3},
@@ -32,13 +39,17 @@ EXPECTED = {
     "noise": [H, H, H],
     "stability": [H, H, F],
 }
+QUICK = ("bias", "deff")
+RELEASED = Path(__file__).parent / "formats" / "1" / "studies"
 
 
 def test_every_study_is_tested():
     assert set(SMALL) | {"variance"} == set(studies.catalogue())
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in SMALL]
+)
 def test_a_small_study_reaches_its_verdicts(name, tmp_path):
     study = studies.run(name, **SMALL[name])
     study.save(tmp_path)
@@ -46,6 +57,53 @@ def test_a_small_study_reaches_its_verdicts(name, tmp_path):
     with xr.open_datatree(tmp_path / f"{name}.nc") as stored:
         assert stored.sizes["finding"] == len(study.findings) and set(stored.children) == set(study.results)
     assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_check_gives_a_finding_for_each_label():
+    study, values = Study("bias", full=False, seed=0, checkpoint=None), along("sigma", {0.5: 1.0, 2.0: 4.0})
+    measured = Estimate(values, values - 0.1, values + 0.1)
+    study.check("A claim", "σ = {sigma:g}", measured, along("sigma", {0.5: 1.0, 2.0: 3.0}), within=0.2)
+    assert [(f.case, f.predicted, f.verdict) for f in study.findings] == [("σ = 0.5", 1, H), ("σ = 2", 3, F)]
+    with pytest.raises(ValueError, match="sigma"):
+        study.check("A claim", "σ = {sigma:g}", measured, along("sigma", {0.5: 1.0}), within=0.2)
+
+
+def test_escape_counts_a_diverged_run_as_a_miss_and_gives_a_gain_one_colour():
+    study = studies.run("escape", runs=16, steps=1_000, eps=[0.1], scale=3.0)
+    shares = {finding.case: finding.measured.value for finding in study.findings}
+    assert study.results["best_at_the_centre_constant"]["diverged"].all()
+    assert shares["best at the centre, constant, ε• = 0.1"] == 0
+    left, right = ({line.get_label(): line.get_color() for line in ax.lines} for ax in study.figure.axes)
+    assert all(left[gain] == right[gain] for gain in ("constant", "distance", "objective"))
+    assert len({left[gain] for gain in ("constant", "wide", "distance", "objective")}) == 4
+
+
+def test_mnist_tells_a_run_that_diverged_from_one_that_fell_short():
+    losses = [[3, 1, 1], [3, 3, 3], [3, np.inf, np.inf], [1, np.inf, np.inf]]
+    variables = {"loss": (("run", "step"), losses), "diverged": ("run", [False, False, True, True])}
+    result = xr.Dataset(variables, {"step": [10, 20, 30]})
+    np.testing.assert_array_equal(mnist.cost(result, result["step"], target=2), [20, np.inf, np.nan, 10])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "options"), [("variance", {"eps": [0.2]}), ("compare", {})])
+def test_a_released_checkpoint_folder_resumes(name, options, tmp_path):
+    folder = shutil.copytree(RELEASED / name, tmp_path / name)
+    files, options = set(folder.iterdir()), {"runs": 8, "steps": 1_000, "checkpoint": folder, **options}
+    study = studies.run(name, **options)
+    released = np.loadtxt(RELEASED / f"{name}.txt")
+    np.testing.assert_allclose(np.sort(study.to_pandas()["value"]), released, rtol=1e-9)
+    assert set(folder.iterdir()) == files
+    with pytest.raises(js.CheckpointError, match="seed"):  # So the files are read.
+        studies.run(name, seed=5, **options)
+
+
+@pytest.mark.slow
+def test_a_released_checkpoint_that_is_not_read_is_named(tmp_path):
+    (tmp_path / "deff-AlphaRay_2.npz").write_text("kept")
+    study = studies.run("deff", runs=8, dimensions=[2], checkpoint=tmp_path)
+    assert "were not read, and are unchanged: deff-AlphaRay_2.npz." in study.notes[0]
+    assert (tmp_path / "deff-AlphaRay_2.npz").read_text() == "kept"
 
 
 def test_escape_claims_nothing_if_no_run_leaves_the_first_basin():
