@@ -82,9 +82,9 @@ def integer_sweep(steps, powers=(2, 3), **options):
 
 def sensitive(steps, scale=1.0, **options):
     """Its first steps come from a second difference, which amplifies rounding a billionfold."""
-    data = np.random.default_rng(0).normal(size=(300, 40))
+    data = np.random.default_rng(0).normal(size=(300, 40)) / 10
 
-    def softplus_loss(x):
-        return 50 + jax.numpy.mean(jax.nn.softplus(scale * data @ x + 1)) / 10
+    def cosines(x):
+        return jax.numpy.mean(jax.numpy.cos(scale * data @ x + 0.3 + data[:, 0]))
 
-    return js.simulate(js.SteeredRay(), softplus_loss, np.zeros(40), runs=2, steps=steps, **options)
+    return js.simulate(js.SteeredRay(), cosines, np.zeros(40), runs=2, steps=steps, **options)

@@ -92,17 +92,31 @@ def test_a_sweep_over_the_dimension_is_padded_and_has_one_checkpoint(tmp_path):
 
 def test_a_part_that_derives_a_number_derives_it_at_each_point():
     class Shift(js.Method):
-        half: float
-        whole: float = 0.0
+        a: float
+        b: float
+        product: float = 0.0
 
         def __post_init__(self):
-            vars(self)["whole"] = 2.0 * self.half
+            vars(self)["product"] = float(self.a * self.b)
 
         def advance(self, state, oracle, key, n):
-            return state.replace(x=state.x + self.whole), js.Info()
+            return state.replace(x=state.x + self.product), js.Info()
 
-    result = js.simulate(Shift(1.0), square, 0.0, runs=1, steps=1, sweep={"method.half": [1.0, 3.0]})
-    assert result["theta"].values.ravel().tolist() == [2, 6]
+    sweep = {"method.a": [1.0, 2.0], "method.b": [1.0, 10.0]}
+    result = js.simulate(Shift(1.0, 0.0), square, 0.0, runs=1, steps=1, sweep=sweep)
+    assert result["theta"].values.ravel().tolist() == [1, 10, 2, 20]
+
+
+@pytest.mark.parametrize("start", [np.ones(3), lambda key: jax.random.normal(key, (3,)), js.PerRun(np.ones((1, 3)))])
+def test_one_swept_number_starts_every_coordinate_and_swept_settings_may_be_blank(start):
+    sweep = {"theta0": {"twos": 2, "given": [1, 2, 3]}, "method.step_size": [0.1], "method.gain": [0.1]}
+    result = js.simulate(js.SPSA2(None, None, js.Uniform()), square, start, runs=1, steps=0, sweep=sweep)
+    assert result["theta"].values.reshape(2, 3).tolist() == [[2, 2, 2], [1, 2, 3]]
+
+
+def test_a_window_that_a_budgets_steps_leap_over_is_announced():
+    with pytest.warns(js.RunWarning, match="no step ends between"):
+        assert np.isnan(js.simulate(TWO, square, 1.0, runs=1, budget=11, record={"m": js.Mean(after=10)})["m"])
 
 
 def test_names_that_would_clash_or_not_store_are_settled_before_the_run(tmp_path):
@@ -236,3 +250,5 @@ def test_functions_of_one_name_are_told_apart_by_merge():
     parts = [js.simulate(HALVING, lambda x, k=k: k * x**2, 1.0, runs=range(k, k + 1), steps=1) for k in (1, 2)]
     with pytest.raises(ValueError, match="the code of a function"):
         js.merge(parts)
+    with pytest.raises(ValueError, match="jax_version differs"):
+        js.merge([parts[0], parts[1].assign_attrs(jax_version="0")])

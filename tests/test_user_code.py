@@ -82,7 +82,71 @@ def test_numpy_data_is_todays_and_whole_whatever_jax_has_cached(dtype):
             data *= 2
 
 
+def test_complex_data_is_todays_too():
+    data = np.array([1 / 3, 1j / 7])
+
+    def size(x):
+        return jnp.abs(jnp.asarray(data)).sum() * x
+
+    jitted = jax.jit(size)
+    jitted(1.0)
+    data *= 2
+    assert first_value(size) == pytest.approx(abs(data).sum(), rel=1e-14)
+
+
+@pytest.mark.parametrize("at", [None, 1])
+def test_a_records_own_methods_are_read_anew_and_may_give_a_dict(at, monkeypatch):
+    class Scaled(js.Record):
+        def __init__(self, at):
+            vars(self).update(fn=jnp.abs, whole_step=False, **({} if at is None else {"at": np.array([at])}))
+
+        def init(self, value):
+            return value
+
+        def update(self, total, value, n):
+            return _jitted(value)
+
+        def finish(self, total, steps):
+            return {"once": total, "twice": _jitted(total)}
+
+    for scale, name in ((2.0, "a"), (3.0, "b")):
+        monkeypatch.setitem(SETTINGS, "scale", scale)
+        record = {name: Scaled(at), "nothing": js.Trace(lambda x: {}, at=1)}
+        result = js.simulate(HALVING, square, 2.0, runs=1, steps=1, record=record)
+        assert [result[f"{name}.{key}"].item() for key in ("once", "twice")] == pytest.approx([scale, scale**2])
+
+
+@pytest.mark.parametrize(("backend", "runs"), [("cpu", 100), ("reference", 2)])
+def test_a_loop_in_a_branch_that_is_not_taken_does_not_run(backend, runs):
+    def root(x):
+        return lax.while_loop(lambda r: abs(r * r - x) > 1e-14 * abs(x), lambda r: (r + x / r) / 2, 1 + x)
+
+    starts = np.linspace(-3.3, 2, runs)
+    values = first_value(lambda x: lax.cond(x > 0, root, jnp.zeros_like, x), js.PerRun(starts), runs, backend=backend)
+    np.testing.assert_allclose(values, np.sqrt(starts.clip(0)))
+
+
+def test_a_series_that_overflows_ends():
+    def exp(x):
+        def add_term(state):
+            total, term, k = state
+            return total + term, term * x / k, k + 1
+
+        return lax.while_loop(lambda state: abs(state[1]) > 1e-17, add_term, (0.0, 1.0, 1))[0]
+
+    with pytest.warns(js.RunWarning, match="2 of 3 runs"):
+        assert first_value(exp, js.PerRun([1, 1e3, -1e3]), runs=3) == pytest.approx([np.e, np.inf, np.inf])
+
+
 RNG = np.random.default_rng(0)
+
+
+@calls_back
+def test_an_impure_callback_is_called_for_each_run_whatever_its_arguments():
+    objective = js.Objective(
+        lambda x, sigma: io_callback(lambda s: np.float64(s * RNG.normal()), SCALAR, sigma), sigma=1.0
+    )
+    assert len(set(first_value(objective, runs=6))) == 6
 
 
 def _noisy_body(total, x):

@@ -63,7 +63,7 @@ class Beginning:
     """Gives the first carry of each lane. That is needed once, so every back end starts from this."""
 
     def __init__(self, program: Program) -> None:
-        self.init, self._name = program.init, ("begin", name_of(program.init.graph))
+        self.init, self._name = program.init, ("begin", name_of(program.init.graph), *program.init.shapes)
 
     def __call__(self, device: Any, shared: Arrays, own: Arrays, words: Any) -> Arrays:
         args = (self.init.graph.consts, shared, own, words)

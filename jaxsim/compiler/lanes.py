@@ -11,12 +11,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import JaxprEqn, jaxprs_in_params
 
 from jaxsim.compiler.algebra import REDUCTIONS, multiply_and_fold, product_size
 from jaxsim.compiler.fusion import fence, stage
 from jaxsim.parts import fastmath
-from jaxsim.tracing.graph import Graph, bind, instead, is_choice, is_elementwise, is_optional, shape_of, size_of
+from jaxsim.tracing.callbacks import over_rows
+from jaxsim.tracing.graph import (
+    Graph,
+    all_equations,
+    bind,
+    instead,
+    is_choice,
+    is_elementwise,
+    is_optional,
+    shape_of,
+    size_of,
+)
 
 _NEED_EQUAL_SHAPES = ("select_n", "clamp", "add_any")
 """Other elementwise operations take a scalar beside an array."""
@@ -35,6 +46,12 @@ def spread(value: Any, width: int) -> Array:
     if isinstance(value, Lanes):
         return value.array
     return lax.broadcast_in_dim(value, (*jnp.shape(value), width), range(jnp.ndim(value)))
+
+
+def _holds_loop_in_branch(eqn: JaxprEqn) -> bool:
+    within = [inner for jaxpr in jaxprs_in_params(eqn.params) for inner in all_equations(jaxpr)]
+    names = {inner.primitive.name for inner in (eqn, *within)}
+    return {"cond", "while"} <= names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,11 +77,20 @@ class Batcher:
             outs = bind(eqn, [spread(arg, self.width) for arg in args])
         elif (view := self._view(eqn, args[0])) is not None:
             outs = [view]
+        elif _holds_loop_in_branch(eqn):
+            outs = self._control_flow(eqn, args)
         else:
             axes = [-1 if isinstance(arg, Lanes) else None for arg in args]
             arrays = [arg.array if isinstance(arg, Lanes) else arg for arg in args]
             outs = jax.vmap(lambda *one: bind(eqn, one), axes, -1)(*arrays)
         return [Lanes(out) for out in outs]
+
+    @staticmethod
+    def _control_flow(eqn: JaxprEqn, args: list[Any]) -> list[Array]:
+        """As the reference batches it, so that a loop in a branch that is not taken does not run."""
+        rows = {place: jnp.moveaxis(arg.array, -1, 0) for place, arg in enumerate(args) if isinstance(arg, Lanes)}
+        outs = over_rows(lambda own: bind(eqn, [own.get(place, arg) for place, arg in enumerate(args)]), rows)
+        return [jnp.moveaxis(out, 0, -1) for out in outs]
 
     def _operand(self, eqn: JaxprEqn, value: Any) -> Any:
         shape = (*shape_of(eqn.outvars[0]), self.width)

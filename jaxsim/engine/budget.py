@@ -30,11 +30,14 @@ def endless_error(method: str) -> ValueError:
     )
 
 
+def require_opening_fits(program: Program, budget: int, method: str) -> None:
+    if (opening := max(program.outline.opening_counts.get(name, 0) for name in CHARGED)) > budget:
+        raise ValueError(f"{method} spends {opening:,} evaluations before its first step, and budget is {budget:,}.")
+
+
 def steps_within(program: Program, numbers: Arrays, budgets: Arrays, method: str) -> Arrays:
     """For each array of budgets, the most steps that fit in each. 0, or less than the opening costs, is the start."""
     outline, largest = program.outline, max(int(each.max()) for each in budgets.values())
-    if (opening := spent(outline.opening_counts)) > largest:
-        raise ValueError(f"{method} spends {opening:,} evaluations before its first step, and budget is {largest:,}.")
     if not outline.steady_counts.keys() >= set(CHARGED):
         steps = {name: np.zeros_like(each) for name, each in budgets.items()}
         for totals in _running_totals(program, numbers, largest, method):

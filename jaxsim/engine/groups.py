@@ -10,13 +10,13 @@ import jax
 import numpy as np
 
 from jaxsim.engine.axes import Axis, is_numeric
-from jaxsim.engine.paths import Keys, is_within, replaced, resolve, setting_at
+from jaxsim.engine.paths import Keys, is_within, replaced, resolve, search, setting_at
 from jaxsim.methods.base import Method
 from jaxsim.parts import streams
-from jaxsim.parts.base import PyTree, check_parts, describe, is_number
-from jaxsim.parts.layout import checked_start
+from jaxsim.parts.base import Part, PyTree, check_parts, describe, is_number
+from jaxsim.parts.layout import checked_start, map_coordinates
 from jaxsim.parts.names import named_leaves, with_leaves
-from jaxsim.run.setup import Setup, is_drawn
+from jaxsim.run.setup import Calls, Setup, is_drawn
 from jaxsim.tracing.digests import array_digest
 
 
@@ -67,6 +67,8 @@ class Group:
     def split(self, paths: set[str]) -> list["Group"]:
         """Smaller groups, within each of which these numbers are the same."""
         axes = sorted({self.columns[path].axis for path in paths & self.columns.keys()})
+        if not axes:
+            return [self]
         places = itertools.product(*(range(len(self.indices[axis])) for axis in axes))
         return [self._at(dict(zip(axes, place, strict=True))) for place in places]
 
@@ -84,14 +86,29 @@ def make_groups(setup: Setup, axes: list[Axis]) -> list[Group]:
     groups = [(Group(setup, {}, {}), list[str]())]
     by_depth = sorted(range(len(axes)), key=lambda number: min(path.count(".") for path in axes[number].values))
     for number in by_depth:
-        groups = [part for group, swept in groups for part in _along(group, swept, number, axes[number])]
+        axis = axes[number]
+        groups = [(part, swept) for group, swept in groups for part in group.split(_feeding(group, axis))]
+        groups = [part for group, swept in groups for part in _along(group, swept, number, axis)]
     for group, _ in groups:
-        _check(group.setup)
+        _check(group)
     return [group for group, _ in groups]
 
 
 def checked_theta0(theta0: Any, name: str = "theta0") -> Any:
     return theta0 if isinstance(theta0, PerRun) or is_drawn(theta0) else checked_start(theta0, name)
+
+
+def _feeding(group: Group, axis: Axis) -> set[str]:
+    """The swept numbers of any part that this axis changes too, if that part may derive others from them."""
+    feeding = set()
+    for path in axis.values:
+        outer: Any = group.setup
+        keys = search(group.setup, path) or ()
+        for depth, key in enumerate(keys[:-1], 1):
+            outer = setting_at(outer, (key,))
+            if isinstance(outer, Part) and not type(outer).__post_init__.__module__.startswith("jaxsim."):
+                feeding |= {column for column in group.columns if is_within(column, ".".join(keys[:depth]))}
+    return feeding
 
 
 def _along(group: Group, swept: list[str], number: int, axis: Axis) -> list[tuple[Group, list[str]]]:
@@ -102,7 +119,6 @@ def _along(group: Group, swept: list[str], number: int, axis: Axis) -> list[tupl
     for index, (setup, own_paths) in enumerate(zip(setups, paths, strict=True)):
         if clash := next((path for path in own_paths if any(is_within(other, path) for other in swept)), None):
             raise ValueError(f"The sweep path {clash!r} is already set, in whole or in part, by another path.")
-        check_parts([getattr(setup, field) for field in {path.partition(".")[0] for path in own_paths}])
         key, numbers = _program_key(setup, own_paths, before)
         members.setdefault(key, []).append((index, numbers))
     groups = []
@@ -132,7 +148,7 @@ def _apply(setup: Setup, axis: Axis) -> tuple[list[Setup], list[list[str]]]:
             if ".".join(keys) in paths[index]:
                 raise ValueError(f"The sweep path {path!r} is already set by another path.")
             if _is_start(setups[index], keys):
-                value = _as_start(old, value, path, fills=is_one_number)
+                value = _as_start(setups[index], old, value, path)
             elif has_floats and not isinstance(value, bool):
                 value = float(value)
             else:
@@ -146,14 +162,18 @@ def _is_start(setup: Setup, keys: Keys) -> bool:
     return keys[0] == "theta0" and (len(keys) == 1 or not is_drawn(setup.theta0))
 
 
-def _as_start(old: PyTree, value: Any, path: str, *, fills: bool) -> Any:
-    """With `fills`, the value is one number, which starts every coordinate."""
+def _as_start(setup: Setup, old: PyTree, value: Any, path: str) -> Any:
+    """One number starts every coordinate that it stands for."""
     start = checked_theta0(value, f"A value of {path}")
-    if not is_numeric(old) or not is_numeric(start):
+    if not is_numeric(start) or old is None or all(map(np.ndim, jax.tree.leaves(start))):
         return start
-    if fills:
-        return jax.tree.map(lambda leaf: np.full(leaf.shape, start), old)
-    if is_number(old) or not _have_one_structure(old, start):
+    if isinstance(old, PerRun):
+        old = map_coordinates(lambda leaf: leaf[0], checked_start(old.starts, "PerRun"))
+    elif is_drawn(old):
+        old = jax.eval_shape(Calls(setup, np.dtype(float)).start, np.uint64(0))
+    if is_number(start):
+        return map_coordinates(lambda leaf: np.full(leaf.shape, start), old)
+    if not _have_one_structure(old, start):
         return start
     return jax.tree.map(lambda leaf, new: new if new.ndim else np.full(leaf.shape, new), old, start)
 
@@ -187,9 +207,18 @@ def _program_key(setup: Setup, swept: list[str], before: dict[str, Any]) -> tupl
     return tuple(key), numbers
 
 
-def _check(setup: Setup) -> None:
+def _check(group: Group) -> None:
+    """Check the first point, and each point that differs from it along one axis."""
+    setup = group.setup
     if not isinstance(setup.method, Method):
         raise TypeError(f"method must be a method such as js.SPSA1(...), but it is {describe(setup.method)}.")
     if not callable(setup.objective):
         raise TypeError(f"objective must be a function of theta, but it is {describe(setup.objective)}.")
     check_parts(setup)
+    for axis, indices in group.indices.items():
+        columns = {path: column.values for path, column in group.columns.items() if column.axis == axis}
+        changed = {field: getattr(setup, field) for field in {path.partition(".")[0] for path in columns}}
+        leaves, structure = named_leaves(changed), jax.tree.structure(changed)
+        for place in range(1, len(indices)):
+            own = leaves | {path: values[place] for path, values in columns.items()}
+            check_parts(jax.tree.unflatten(structure, own.values()))

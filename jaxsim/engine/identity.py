@@ -70,7 +70,9 @@ def programs_of(plan: Plan) -> dict[str, str]:
     return digests
 
 
-def fingerprint(plans: list[Plan]) -> str:
-    """The same for results that differ only in their runs."""
-    no_runs = range(plans[0].request.runs.start, plans[0].request.runs.start)
-    return text_digest(json.dumps([[settings_of(plan, no_runs), programs_of(plan)] for plan in plans]))[:32]
+def fingerprints(plans: list[Plan]) -> dict[str, str]:
+    """They are the same for results that differ only in their runs. That of the code holds under one version only."""
+    first_run = plans[0].request.runs.start
+    settings = [settings_of(plan, range(first_run, first_run)) for plan in plans]
+    parts = {"settings_fingerprint": settings, "code_fingerprint": list(map(programs_of, plans))}
+    return {name: text_digest(json.dumps(part))[:32] for name, part in parts.items()}

@@ -65,7 +65,14 @@ def _difference(first: xr.Dataset, other: xr.Dataset) -> str | None:
     for key, variable in first.variables.items():
         if "run" not in variable.dims and not variable.equals(other.variables[key]):
             return f"they differ along {key!r}"
-    is_traced_alike = all(first.attrs.get(name) == other.attrs.get(name) for name in TRACING_VERSIONS)
-    if is_traced_alike and first.attrs.get("fingerprint") != other.attrs.get("fingerprint"):
-        return "the code of a function, or a number or an array that it reads, differs"
-    return None
+    if first.attrs.get("settings_fingerprint") != other.attrs.get("settings_fingerprint"):
+        return "a number or an array among their settings differs"
+    if first.attrs.get("code_fingerprint") == other.attrs.get("code_fingerprint"):
+        return None
+    versions = [name for name in TRACING_VERSIONS if first.attrs.get(name) != other.attrs.get(name)]
+    if versions:
+        return (
+            f"their {versions[0]} differs, so their functions cannot be shown to be the same. If you know that "
+            "they are, delete attrs['code_fingerprint'] from each"
+        )
+    return "the code of a function, or a number or an array that it reads, differs"

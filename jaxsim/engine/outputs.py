@@ -12,8 +12,11 @@ from jaxsim.engine.axes import storable
 from jaxsim.engine.plan import Plan
 from jaxsim.engine.request import Request
 from jaxsim.host import free_memory
+from jaxsim.parts.layout import Layout
 from jaxsim.parts.names import named_leaves
 from jaxsim.run.records import Record
+from jaxsim.run.setup import View, reading
+from jaxsim.tracing.user_code import new_reading
 
 _USABLE_SHARE = 0.8
 _COPIES_OF_THE_CARRY = 4
@@ -37,7 +40,7 @@ class Output(NamedTuple):
 def outputs_of(plan: Plan) -> dict[str, Output]:
     outputs = {}
     for name in plan.setup.record:
-        view, shape = plan.program.outline.views[name], _shape_of(plan, name)
+        view, shape = _view_and_shape(plan, name)
         is_flat_view = shape == (view.layout.size,)
         entries = view.layout.unravel(np.arange(view.layout.size)) if is_flat_view else None
         if is_flat_view and view.is_like_theta:
@@ -57,14 +60,17 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
     return outputs
 
 
-def _shape_of(plan: Plan, name: str) -> tuple[int, ...]:
-    if name in plan.program.samples:
-        return plan.program.samples[name].shapes.shape
-    record = plan.setup.record[name]
-    assert isinstance(record, Record)
-    return jax.eval_shape(
-        lambda total: record.finish(total, plan.request.length), plan.program.carry.totals[name]
-    ).shape
+def _view_and_shape(plan: Plan, name: str) -> tuple[View, tuple[int, ...]]:
+    """How a record's flat array was laid out before, and its shape."""
+    record, view = plan.setup.record[name], plan.program.outline.views[name]
+    if not isinstance(record, Record):
+        return view, plan.program.samples[name].shapes.shape
+    total, length = plan.program.carry.totals[name], plan.request.length
+    with new_reading(), reading(record):
+        result = jax.eval_shape(lambda total: record.finish(total, length), total)
+    if isinstance(result, jax.ShapeDtypeStruct):
+        return view, result.shape
+    return View(layout := Layout.of(result), is_like_theta=False), (layout.size,)
 
 
 def _dims(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:

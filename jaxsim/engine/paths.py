@@ -22,16 +22,17 @@ def _children(node: Any) -> dict[str, Any]:
     return {name: child for name, child in named.items() if child is not node}
 
 
-def _search(node: Any, path: str) -> Keys | None:
+def search(node: Any, path: str) -> Keys | None:
+    """The fields and keys that lead to a setting, if there is one."""
     children = _children(node)
     if path in children:
         return (path,)
     for name, child in children.items():
-        if path.startswith(name + ".") and (rest := _search(child, path.removeprefix(name + "."))):
+        if path.startswith(name + ".") and (rest := search(child, path.removeprefix(name + "."))):
             return (name, *rest)
     for name in _WRAPPED:
         is_wrapper = isinstance(children.get(name), Part) and not isinstance(node, Setup)
-        if is_wrapper and (rest := _search(children[name], path)):
+        if is_wrapper and (rest := search(children[name], path)):
             return (name, *rest)
     return None
 
@@ -43,8 +44,8 @@ def _all_paths(node: Any) -> Iterator[str]:
 
 
 def resolve(setup: Setup, path: Any) -> Keys:
-    """The fields and keys that lead to a setting."""
-    if isinstance(path, str) and (keys := _search(setup, path)):
+    """Like `search`, with a helpful error."""
+    if isinstance(path, str) and (keys := search(setup, path)):
         return keys
     known = list(_all_paths(setup))
     close = difflib.get_close_matches(str(path), known, n=1)

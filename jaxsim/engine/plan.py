@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxsim.compiler.cache import compiled
-from jaxsim.engine.budget import price_paths, steps_within
+from jaxsim.engine.budget import price_paths, require_opening_fits, steps_within
 from jaxsim.engine.groups import Group, PerRun
 from jaxsim.engine.request import Request
 from jaxsim.parts import streams
@@ -81,11 +81,11 @@ def make_plans(request: Request) -> list[Plan]:
         setup, per_run = _with_first_start(group.setup, request.runs)
         numbers = _numbers(setup, request.dtype)
         program = trace_program(setup, numbers, request.dtype, on_budget=request.on_budget)
-        if priced := price_paths(program, numbers) & group.columns.keys():
-            for part in group.split(priced):
-                plans.append(Plan(request, part, _with_first_start(part.setup, request.runs)[0], per_run, program))
-        else:
-            plans.append(Plan(request, group, setup, per_run, program))
+        if request.on_budget:
+            require_opening_fits(program, request.length, type(setup.method).__name__)
+        for part in group.split(price_paths(program, numbers)):
+            own_setup = setup if part is group else _with_first_start(part.setup, request.runs)[0]
+            plans.append(Plan(request, part, own_setup, per_run, program))
     return plans
 
 

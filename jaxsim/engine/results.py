@@ -1,7 +1,10 @@
 """From the lanes' final state to a labelled Dataset, and back to pytrees."""
 
+import functools
 import inspect
+import itertools
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +22,9 @@ from jaxsim.methods.base import COUNTS
 from jaxsim.parts.base import PyTree, describe
 from jaxsim.parts.layout import read_layout, spell_layout
 from jaxsim.parts.names import from_arrays
-from jaxsim.run.records import Record
-from jaxsim.run.run import all_counts, spent
+from jaxsim.run.records import Mean, Record
+from jaxsim.run.run import all_counts, finished, spent
+from jaxsim.tracing.user_code import new_reading
 
 FORMAT_VERSION = 2
 StepAxes = dict[str, tuple[str, np.ndarray]]
@@ -89,8 +93,10 @@ def _pieces(plan: Plan, snapshot: Snapshot, axes: StepAxes) -> dict[str, Piece]:
             values[name][is_lost] = _infinite_where(axes[name][1] >= ended_at[is_lost, None], values[name][is_lost])
         else:
             assert isinstance(record, Record)
-            finished = jax.vmap(lambda total, record=record: record.finish(total, request.length))(carry.totals[name])
-            values[name] = _infinite_where(is_lost, np.asarray(finished))
+            clock = spent(counts) if request.on_budget else request.length
+            with new_reading():
+                finish = jax.vmap(functools.partial(finished, record), (0, 0 if request.on_budget else None))
+                values[name] = _infinite_where(is_lost, np.asarray(finish(carry.totals[name], clock)))
     for name, output in outputs_of(plan).items():
         array, step_dim = values[output.record], axes[output.record][:1] if output.record in axes else ()
         if output.columns is not None:
@@ -144,19 +150,21 @@ def _attributes(plans: list[Plan]) -> dict[str, Any]:
         request.length_name: request.length,
         "seed": request.seed,
         "dtype": request.dtype.name,
-        "fingerprint": identity.fingerprint(plans),
+        **identity.fingerprints(plans),
         **provenance(),
     }
 
 
-def announce(result: xr.Dataset, plans: list[Plan]) -> None:
+def announce(result: xr.Dataset, batches: list[Batch]) -> None:
     total, messages = result["diverged"].size, []
     if count := result.attrs["diverged_runs"]:
         messages.append(
             f"{count:,} of {total:,} runs diverged, the first at step {result['diverged_at'].values.min():,.0f}. Their "
             "values read +inf; see result['diverged']. A smaller step size or a state-dependent gain may help."
         )
-    notices = {name: meaning for plan in plans for name, meaning in plan.setup.method.notices.items()}
+    for name in sorted({name for batch in batches for name in _empty_means(batch)}):
+        messages.append(f"In some runs no step ends between the `after` and `until` of {name!r}, so it reads NaN.")
+    notices = {name: meaning for batch in batches for name, meaning in batch.plan.setup.method.notices.items()}
     for name, meaning in notices.items():
         if name in result and (count := np.count_nonzero(result[name])):
             messages.append(f"In {count:,} of {total:,} runs {meaning} See result[{name!r}].")
@@ -164,6 +172,14 @@ def announce(result: xr.Dataset, plans: list[Plan]) -> None:
         # With no registry the warning is shown for every call, not just the first from each line.
         caller = inspect.stack(context=0)[2]
         warnings.warn_explicit(message, RunWarning, caller.filename, caller.lineno)
+
+
+def _empty_means(batch: Batch) -> Iterator[str]:
+    """Under a budget, a costly step can leap over a whole window."""
+    means = [name for name, record in batch.plan.setup.record.items() if isinstance(record, Mean)]
+    for name, carry in itertools.product(means if batch.plan.request.on_budget else [], batch.carries):
+        if np.any((carry[f"totals.{name}.terms"] == 0) & ~carry["diverged"]):
+            yield name
 
 
 def unravel(result: xr.Dataset, name: str = "theta", *, like: PyTree = None) -> PyTree:

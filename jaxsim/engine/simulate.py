@@ -91,5 +91,5 @@ def simulate(
             store.save(batches)  # A path that cannot be written fails now, not after an hour.
         driver.drive(batches, (lambda: store.save(batches)) if store else None, checkpoint_every, progress)
         result = results.build(plans, batches)
-    results.announce(result, plans)
+    results.announce(result, batches)
     return result

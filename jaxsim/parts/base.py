@@ -88,9 +88,10 @@ def _is_part(value: Any) -> bool:
 
 def _is_code(leaf: Any) -> bool:
     """Whether a leaf is anything but data. JAX fills pytrees with bare objects and with shapes as it works."""
-    if callable(leaf) or isinstance(leaf, str) or dataclasses.is_dataclass(leaf):
+    if callable(leaf) or isinstance(leaf, str):
         return True
-    return not (is_number(leaf) or is_table(leaf) or hasattr(leaf, "dtype") or type(leaf) in (object, complex))
+    stands_for_array = type(leaf) is object or (hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
+    return not (is_number(leaf) or is_table(leaf) or isinstance(leaf, complex) or stands_for_array)
 
 
 def _holds_code(value: Any) -> bool:

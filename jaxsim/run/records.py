@@ -43,7 +43,7 @@ class Watcher(Part):
     whole_step: bool = static(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        at = vars(self).pop("at")
+        at = vars(self).pop("at", None)
         super().__post_init__()
         # A range stays one, so that its size can be refused before it takes any memory.
         vars(self)["at"] = at if at is None or isinstance(at, range) else np.atleast_1d(at)
@@ -51,16 +51,16 @@ class Watcher(Part):
     @property
     def is_sampled(self) -> bool:
         """Whether the result has it along `step`."""
-        return vars(self)["at"] is not None
+        return vars(self).get("at") is not None
 
     @property
     def most_samples(self) -> int:
-        at = vars(self)["at"]
+        at = vars(self).get("at")
         return _DEFAULT_SAMPLES + 1 if at is None else len(at)
 
     def stops(self, steps: int) -> np.ndarray:
         """The steps to sample, sorted and each once."""
-        at = vars(self)["at"]
+        at = vars(self).get("at")
         if at is None:
             at = np.r_[0, np.geomspace(1, max(steps, 1), _DEFAULT_SAMPLES).round().clip(max=steps)]
         elif isinstance(at, range):
@@ -76,7 +76,7 @@ class Watcher(Part):
         """Raise ValueError if a run of this length cannot give the record."""
 
     def check_stops(self, steps: int) -> None:
-        at = vars(self)["at"]
+        at = vars(self).get("at")
         if at is None:
             return
         values = np.array([*at[:1], *at[-1:]]) if isinstance(at, range) else at
@@ -110,7 +110,7 @@ class Record(Watcher):
         raise NotImplementedError
 
     def finish(self, total: PyTree, steps: Number) -> Array:
-        """The result of one run after so many steps."""
+        """The result of one run, an array or a dict of them, after so many steps or, under a budget, evaluations."""
         return total
 
 

@@ -18,7 +18,7 @@ from jaxsim.parts.base import PyTree
 from jaxsim.parts.layout import Layout, ravel
 from jaxsim.run.outline import Outline
 from jaxsim.run.records import Record
-from jaxsim.run.setup import Calls
+from jaxsim.run.setup import Calls, as_one_array, reading
 from jaxsim.tracing.marks import jaxsim_all_finite
 
 CHARGED = ("evaluations", "gradient_evaluations")
@@ -68,9 +68,10 @@ class Run:
             taken=jnp.zeros((), np.int32),
             start=start,
         )
-        totals = {
-            name: record.init(self._value(name, carry, 0).astype(np.float64)) for name, record in self._records.items()
-        }
+        totals = {}
+        for name, record in self._records.items():
+            with reading(record):
+                totals[name] = record.init(self._value(name, carry, 0).astype(np.float64))
         return jax.tree.map(_strong, self._kept(carry._replace(totals=totals)))
 
     def step(self, old: Carry, word: Array, n: Array) -> Carry:
@@ -86,10 +87,11 @@ class Run:
             diverged=~is_running,
             taken=old.taken + was_running.astype(np.int32),
         )
-        totals = {
-            name: record.update(old.totals[name], self._value(name, new, n).astype(np.float64), self.clock(new, n))
-            for name, record in self._records.items()
-        }
+        totals = {}
+        for name, record in self._records.items():
+            value = self._value(name, new, n).astype(np.float64)
+            with reading(record):
+                totals[name] = record.update(old.totals[name], value, self.clock(new, n))
         new = _in_types_of(old, self._kept(new._replace(totals=totals)))
         for name, record in self._records.items():
             if record.outlives_divergence:
@@ -101,7 +103,7 @@ class Run:
     def sample(self, name: str, carry: Carry, n: Array) -> Array:
         """What the result keeps after step n, for a trace or a record with `at`."""
         if name in self._records:
-            return jnp.asarray(self._records[name].finish(carry.totals[name], self.clock(carry, n)), np.float64)
+            return finished(self._records[name], carry.totals[name], self.clock(carry, n)).astype(np.float64)
         return self._value(name, carry, n)
 
     def clock(self, carry: Carry, n: Any) -> Array:
@@ -122,6 +124,12 @@ class Run:
         """Records read the diagnostics within the step, so only a trace needs them afterwards."""
         traces = [watcher for name, watcher in self.calls.setup.record.items() if name not in self._records]
         return carry if any(trace.whole_step for trace in traces) else carry._replace(diagnostics={})
+
+
+def finished(record: Record, total: PyTree, clock: Any) -> Array:
+    """What the result keeps of a record's total."""
+    with reading(record):
+        return as_one_array(record.finish(total, clock))
 
 
 def all_counts(outline: Outline, varying: dict[str, Any], taken: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from jaxsim.objectives.oracle import Shield
 from jaxsim.parts import streams
 from jaxsim.parts.base import Part, PyTree, parts_of
 from jaxsim.parts.layout import Layout, is_model, map_coordinates, ravel
-from jaxsim.run.records import Record, Step, Trace, identity
+from jaxsim.run.records import Record, Step, Trace, Watcher, identity
 from jaxsim.tracing.marks import jaxsim_step_key
 from jaxsim.tracing.user_code import user_code
 
@@ -64,16 +63,18 @@ class Calls:
 
     def init(self, start: PyTree, word: Array, shield: Shield | None) -> tuple[State, Info]:
         key, options = jaxsim_step_key(word, np.int64(0)), {} if shield is None else {"shield": shield}
-        with self._method_context():
+        with self._defaults(), reading(self.setup.method):
             return self.setup.method.init(start, self.setup.objective, key, **options)
 
     def step(self, state: State, word: Array, n: Array, shield: Shield | None) -> tuple[State, Info]:
         method, objective = self.setup.method, self.setup.objective
         options: dict[str, Any] = {} if shield is None else {"shield": shield}
         if has_common_noise(objective):
-            options["common_key"] = jaxsim_step_key(word, jnp.asarray(method.comparison(n), np.int64))
+            with reading(method):
+                comparison = jnp.asarray(method.comparison(n), np.int64)
+            options["common_key"] = jaxsim_step_key(word, comparison)
         key, n = jaxsim_step_key(word, n), self._narrow(n)
-        with self._method_context():
+        with self._defaults(), reading(self.setup.method):
             return method.step(state, objective, key, n, **options)
 
     def watch(
@@ -88,8 +89,7 @@ class Calls:
             value = watcher.fn(seen)
         layout = Layout.of(value)
         is_like_theta = layout == state.layout and (layout.shapes != ((),) or watcher.fn is identity)
-        is_one_array = jax.tree_util.treedef_is_leaf(layout.structure) and not is_like_theta
-        array = jnp.asarray(value) if is_one_array else ravel(value)
+        array = ravel(value) if is_like_theta else as_one_array(value)
         if jnp.iscomplexobj(array):
             raise TypeError(f"The record {name!r} gives complex numbers. Keep their real and imaginary parts.")
         # Integers and flags are kept as float64, which holds them exactly and can read +inf.
@@ -101,12 +101,19 @@ class Calls:
     def _defaults(self) -> contextlib.AbstractContextManager[Any]:
         return jax.enable_x64(self.dtype == np.float64)
 
-    @contextlib.contextmanager
-    def _method_context(self) -> Iterator[None]:
-        """Only a method with some of the user's code in it must be traced without JAX's caches."""
-        parts = list(parts_of(self.setup.method))
-        has_own_class = any(not type(part).__module__.startswith("jaxsim.") for part in parts)
-        has_function = any(map(callable, jax.tree.leaves([vars(part) for part in parts])))
-        context: Callable[[], Any] = user_code if has_own_class or has_function else contextlib.nullcontext
-        with self._defaults(), context():
-            yield
+
+def as_one_array(value: PyTree) -> Array:
+    """An array as it is, and any other pytree flattened."""
+    leaves = jax.tree.leaves(value)
+    if not leaves:
+        return jnp.zeros(0)
+    return jnp.asarray(value) if leaves[0] is value else ravel(value)
+
+
+def reading(part: Part) -> contextlib.AbstractContextManager[Any]:
+    """Call a part's methods in here. Only one with some of the user's code must be traced without JAX's caches."""
+    parts = list(parts_of(part))
+    has_own_class = any(not type(each).__module__.startswith("jaxsim.") for each in parts)
+    fields = [value for each in parts if not isinstance(each, Watcher) for value in vars(each).values()]
+    has_function = any(map(callable, jax.tree.leaves(fields)))
+    return user_code() if has_own_class or has_function else contextlib.nullcontext()

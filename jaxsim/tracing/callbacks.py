@@ -37,31 +37,45 @@ def refuse_sourceless_callbacks(graph: Graph) -> None:
             )
 
 
-def _unconditional_callbacks(jaxpr: Jaxpr) -> int:
+def _is_delicate(eqn: JaxprEqn) -> bool:
+    """Whether it could raise, hang or be seen if it ran where the code means to skip it."""
+    return _is_callback(eqn) or eqn.primitive.name in ("debug_print", "while")
+
+
+def _unguarded(jaxpr: Jaxpr) -> int:
+    """How many delicate operations lie outside every branch."""
     eqns = [eqn for eqn in live_equations(jaxpr) if eqn.primitive.name != "cond"]
     inner = [inner for eqn in eqns for inner in jaxprs_in_params(eqn.params)]
-    own = sum(_is_callback(eqn) or eqn.primitive.name == "debug_print" for eqn in eqns)
-    return own + sum(map(_unconditional_callbacks, inner))
+    return sum(map(_is_delicate, eqns)) + sum(map(_unguarded, inner))
 
 
 def over_rows(fn: Callable[..., Any], *arrays: Any) -> Any:
-    """`jax.vmap(fn)(*arrays)`, unless that would break a callback. The rows are then taken one at a time.
+    """`jax.vmap(fn)(*arrays)`, unless that would change what it means. The rows are then taken one at a time.
 
-    Under vmap a `cond` whose answer differs between rows takes both branches, and calls what it meant to skip.
+    Under vmap a `cond` whose answer differs between rows takes both branches, with any callback or loop in them.
+    And an impure callback with the same arguments for all rows is called just once.
     """
     first = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape[1:], array.dtype), arrays)
-    alone = Graph.of(jax.make_jaxpr(fn)(*first))
-    if not calls_python(alone) or _survives_vmap(fn, arrays, alone):
+    if _survives_vmap(fn, arrays, Graph.of(jax.make_jaxpr(fn)(*first))):
         return jax.vmap(fn)(*arrays)
     return lax.map(lambda row: fn(*row), arrays)
 
 
+def _has_guarded_work(jaxpr: Jaxpr) -> bool:
+    """Whether a branch holds a callback or a loop of unknown length."""
+    return sum(map(_is_delicate, all_equations(jaxpr))) > _unguarded(jaxpr)
+
+
 def _survives_vmap(fn: Callable[..., Any], arrays: Any, alone: Graph) -> bool:
+    if any(eqn.primitive.name == "io_callback" for eqn in all_equations(alone.jaxpr)):
+        return False
+    if not calls_python(alone) and not _has_guarded_work(alone.jaxpr):
+        return True
     try:
         together = Graph.of(jax.make_jaxpr(jax.vmap(fn))(*arrays))
     except (NotImplementedError, ValueError):  # JAX batches only some kinds of callback.
         return False
-    return _unconditional_callbacks(together.jaxpr) <= _unconditional_callbacks(alone.jaxpr)
+    return _unguarded(together.jaxpr) <= _unguarded(alone.jaxpr)
 
 
 def with_wide_callbacks(graph: Graph) -> Graph:

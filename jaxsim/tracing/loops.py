@@ -15,11 +15,14 @@ from jax.extend.core import Jaxpr, JaxprEqn
 from jaxsim.tracing.callbacks import calls_python
 from jaxsim.tracing.graph import Graph, call_in_place_of, mark_of, replay, variables, with_each_equation
 
+_PATIENCE = 100_000
+
 
 def with_ending_loops(graph: Graph) -> Graph:
-    """The same program, but a `while` that comes round to the very same state ends, with NaN for its floats.
+    """The same program, but a `while` that is stuck ends, with NaN for its floats.
 
-    Such a loop is sure to be endless, so no program that would have ended gives anything else.
+    It is stuck if all that bears on its condition comes round to the same state, which proves it endless. It is also
+    taken to be if its condition reads nothing but overflowed or unchanging floats for very many trips in a row.
     """
     return with_each_equation(graph, _made_to_end)
 
@@ -61,20 +64,36 @@ def _run_to_an_end(eqn: JaxprEqn, condition: Graph, body: Graph, deciding: list[
     ends = np.cumsum([eqn.params["cond_nconsts"], eqn.params["body_nconsts"]])
     condition_data, body_data, first = args[: ends[0]], args[ends[0] : ends[1]], list(args[ends[1] :])
 
+    read = _places_behind(condition.jaxpr, condition.jaxpr.outvars, len(first))
+    reads_only_floats = all(jnp.issubdtype(first[place].dtype, jnp.inexact) for place in read)
+
+    def holds(state: list[Any]) -> Array:
+        return replay(condition, [*condition.consts, *condition_data, *state])[0]
+
     def goes_on(loop: tuple[list[Any], Array]) -> Array:
-        state, is_stuck = loop
-        return jnp.any(replay(condition, [*condition.consts, *condition_data, *state])[0]) & ~is_stuck
+        state, idle_trips = loop
+        return jnp.any(holds(state)) & (idle_trips < _PATIENCE)
 
     def trip(loop: tuple[list[Any], Array]) -> tuple[list[Any], Array]:
-        old = loop[0]
+        old, idle_trips = loop
         new = replay(body, [*body.consts, *body_data, *old])
-        (is_active,) = replay(condition, [*condition.consts, *condition_data, *old])
-        if jnp.ndim(is_active):  # Under vmap each row has its own condition, and waits once that fails.
+        if jnp.ndim(is_active := holds(old)):  # Under vmap each row has its own condition, and waits once that fails.
             new = [lax.select(_along_rows(is_active, a), b, a) for a, b in zip(old, new, strict=True)]
-        return new, jnp.array([_is_same(old[place], new[place]) for place in deciding]).all()
+        if reads_only_floats:
+            is_idle = _has_overflowed([old[place] for place in read], [new[place] for place in read])
+            idle_trips = jnp.where(is_idle, idle_trips + 1, 0)
+        is_endless = jnp.array([_is_same(old[place], new[place]) for place in deciding]).all()
+        return new, jnp.where(is_endless, _PATIENCE, idle_trips)
 
-    last, is_stuck = lax.while_loop(goes_on, trip, (first, jnp.asarray(False)))
-    return [_spoiled_if(is_stuck, value) for value in last]
+    last, idle_trips = lax.while_loop(goes_on, trip, (first, jnp.int32(0)))
+    return [_spoiled_if(idle_trips >= _PATIENCE, value) for value in last]
+
+
+def _has_overflowed(old: list[Array], new: list[Array]) -> Array:
+    """Whether some of the new numbers are not finite, and the others are as they were."""
+    is_any_lost = jnp.array([jnp.any(~jnp.isfinite(array)) for array in new]).any()
+    pairs = zip(old, new, strict=True)
+    return is_any_lost & jnp.array([jnp.all((a == b) | ~jnp.isfinite(b)) for a, b in pairs]).all()
 
 
 def _along_rows(flags: Array, like: Array) -> Array:

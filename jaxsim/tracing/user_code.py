@@ -19,6 +19,8 @@ from jaxsim.tracing.graph import Graph, all_constants
 _cache_key = jax.make_user_context(None)
 _reading: contextvars.ContextVar[object | None] = contextvars.ContextVar("reading", default=None)
 """Stands for one pass over the user's code. JAX's caches are shared within a pass, and not between passes."""
+_NEVER_CONVERTED = (np.float64, np.int64, np.uint64, np.complex128, np.bool_, np.int8, np.uint8)
+"""JAX's array of such a type is a view of the user's, so it is up to date."""
 
 
 class HasGraphs(Protocol):
@@ -35,7 +37,8 @@ def user_code() -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def _new_reading() -> Iterator[None]:
+def new_reading() -> Iterator[None]:
+    """One pass over the user's code."""
     token = _reading.set(object())
     try:
         # By default a GPU would round float32 products to TF32.
@@ -48,7 +51,7 @@ def _new_reading() -> Iterator[None]:
 def read_afresh(trace: Callable[[], Result], dtype: Any) -> Result:
     """Call `trace`, which traces a user's code for this float dtype, with nothing taken from an earlier day."""
     for _ in range(2):
-        with _new_reading():
+        with new_reading():
             result = trace()
         if not _has_stale_data(result.graphs, is_wide=dtype == np.float64):
             return result
@@ -63,8 +66,7 @@ def read_afresh(trace: Callable[[], Result], dtype: Any) -> Result:
 
 def _has_stale_data(graphs: Sequence[Graph], *, is_wide: bool) -> bool:
     arrays = [const for graph in graphs for const in all_constants(graph) if isinstance(const, np.ndarray)]
-    # An array of 64 bits is never a converted copy, so it is up to date and, with wide types, of the right type.
-    shapes = {array.shape for array in arrays if not (is_wide and array.dtype.itemsize in (1, 8))}
+    shapes = {array.shape for array in arrays if not (is_wide and array.dtype in _NEVER_CONVERTED)}
     if not shapes:
         return False
     # JAX finds its copies through weak references to their sources, and so can we.
