@@ -15,11 +15,13 @@ from jaxsim.objectives.coco_instances import MOST_INSTANCES, Peaks, coco_instanc
 from jaxsim.parts.base import Number, PyTree, describe, is_number, lists_as_arrays, static, whole
 from jaxsim.parts.extras import baseline_library
 from jaxsim.parts.layout import ravel
+from jaxsim.tracing.traced import Traced
 
 _GALLAGHER = "gallagher"
 _NO_NOISE = "none"
 _NOISY_PENALTY = 100.0
 _MOST_DIMENSIONS = 1_000
+_MOST_TRACES = 128
 # The noisy functions come in threes, one for each noise. These are the exact functions whose instances they take.
 _INSTANCES_OF_NOISY = (1, 8, 1, 8, 7, 10, 14, 17, 19, 21)
 
@@ -41,6 +43,15 @@ class _Noise(NamedTuple):
     alpha: Number = 0.0
     beta: Number = 0.0
     p: Number = 0.0
+
+
+class _Data(NamedTuple):
+    """What a landscape reads of its instance."""
+
+    x_opt: Any
+    r: Any
+    q: Any
+    peaks: Peaks | None
 
 
 def _bbobax() -> ModuleType:
@@ -211,22 +222,12 @@ class BBOB(RandomObjective):
         x = ravel(lists_as_arrays(theta))
         if x.size != self.dimension:
             raise ValueError(f"BBOB: the problem has dimension {self.dimension}, but theta has {x.size} coordinates.")
-        landscapes = [functools.partial(self._landscape, name) for name in _kinds(self.among, "landscape")]
-        value, own_penalty = _choose(self.landscape_index, landscapes, x)
+        data = jax.tree.map(lambda array: jnp.asarray(array, x.dtype), _Data(self.x_opt, self.r, self.q, self.peaks))
+        like = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), data)
+        landscapes = _traced_landscapes(tuple(_kinds(self.among, "landscape")), like)
+        value, own_penalty = landscapes(jnp.asarray(self.landscape_index, np.int32), x, data)
         is_noisy = self.function >= self.NOISY[0]
         return value, jnp.where(is_noisy, _NOISY_PENALTY * _bbobax().f_pen(x), own_penalty)
-
-    def _landscape(self, name: str, x: Array) -> tuple[Array, Array]:
-        x_opt, r, q = (jnp.asarray(array, x.dtype) for array in (self.x_opt, self.r, self.q))
-        if name == _GALLAGHER and self.peaks is not None:
-            value, penalty = _gallagher(r @ x, self.peaks), _bbobax().f_pen(x)
-        else:
-            problem = next(made.problem for made in _definitions().values() if made.landscape == name)
-            params = _bbobax().BBOBParams(key=None, x_opt=x_opt, f_opt=None, r=r, q=q, noise_model=None)
-            with jax.numpy_rank_promotion("allow"):
-                # bbobax's contract for a function. Its `evaluate` would add the two parts up.
-                value, penalty = problem(num_dims=self.dimension)._value(x, params)
-        return value.astype(x.dtype), penalty.astype(x.dtype)
 
     def check(self) -> None:
         # A sweep replaces single numbers, and these two only say where the others came from.
@@ -245,6 +246,29 @@ class BBOB(RandomObjective):
 
 def _choose(index: Number, branches: Sequence[Callable[..., Any]], *args: Any) -> Any:
     return branches[0](*args) if len(branches) == 1 else jax.lax.switch(index, branches, *args)
+
+
+@functools.lru_cache(_MOST_TRACES)
+def _traced_landscapes(names: tuple[str, ...], like: _Data) -> Traced:
+    """(index, x, data) → that landscape's value and penalty. Tracing them all takes a second, so it is done once."""
+
+    def chosen(index: Array, x: Array, data: _Data) -> tuple[Array, Array]:
+        return _choose(index, [functools.partial(_landscape, name) for name in names], x, data)
+
+    is_wide = like.x_opt.dtype == np.float64
+    with jax.enable_x64(is_wide), jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        return Traced.of(chosen, jax.ShapeDtypeStruct((), np.int32), like.x_opt, like)
+
+
+def _landscape(name: str, x: Array, data: _Data) -> tuple[Array, Array]:
+    if name == _GALLAGHER and data.peaks is not None:
+        value, penalty = _gallagher(data.r @ x, data.peaks), _bbobax().f_pen(x)
+    else:
+        problem = next(made.problem for made in _definitions().values() if made.landscape == name)
+        params = _bbobax().BBOBParams(key=None, x_opt=data.x_opt, f_opt=None, r=data.r, q=data.q, noise_model=None)
+        # bbobax's contract for a function. Its `evaluate` would add the two parts up.
+        value, penalty = problem(num_dims=x.size)._value(x, params)
+    return value.astype(x.dtype), penalty.astype(x.dtype)
 
 
 def _disturb(noise: str, value: Array, key: Array, settings: _Noise) -> Array:
