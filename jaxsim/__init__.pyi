@@ -43,6 +43,9 @@ from . import plots as plots
 from . import stats as stats
 from . import studies as studies
 from . import theory as theory
+from .benchmarking.experiment import benchmark as benchmark
+from .benchmarking.problems import Problem as Problem
+from .benchmarking.report import Benchmark as Benchmark
 from .blackbox.minimize import minimize as minimize
 from .blackbox.optimizer import Finished as Finished
 from .blackbox.optimizer import Optimizer as Optimizer

@@ -13,6 +13,7 @@ FLOORS = [
     {"engine", "blackbox", "plots"},
     {"theory"},
     {"studies"},
+    {"benchmarking"},
     {"cli"},
     {"__main__"},
 ]

@@ -1,4 +1,4 @@
-"""One command for each study, and one for all of them."""
+"""One command for each study, one for all of them, and `benchmark`."""
 
 import inspect
 import io
@@ -13,6 +13,7 @@ import typer
 
 import jaxsim
 from jaxsim import studies
+from jaxsim.cli import benchmark
 from jaxsim.cli.folder import Folder
 from jaxsim.cli.functions import import_function
 from jaxsim.cli.numbers import number, numbers
@@ -35,7 +36,7 @@ def _parse(name: str, text: str, kind: Any) -> Any:
             return number(text, kind)
         if kind is Path:
             return _expanded(Path(text))
-        return import_function(text)
+        return import_function(text) if kind not in benchmark.READERS else kind(text)
     except ValueError as error:
         raise ValueError(f"--{name.replace('_', '-')}: {error}") from error
 
@@ -71,7 +72,11 @@ def _folder(out: Path, overwrite: bool, options: dict[str, Any]) -> Folder:
 def _run(name: str, folder: Folder, checkpoint: Path | None, figure: str, **options: Any) -> Any:
     began = time.perf_counter()
     study = studies.run(name, checkpoint=checkpoint and _expanded(checkpoint), **options)
-    folder.begin(name)
+    return _save(study, folder, figure, began)
+
+
+def _save(study: Any, folder: Folder, figure: str, began: float) -> Any:
+    folder.begin(study.name)
     files = ", ".join(map(str, study.save(folder.path, figure=figure, overwrite=True)))  # The folder has checked.
     print(f"{study}\n\nWrote {files} in {time.perf_counter() - began:.0f} s.\n", flush=True)
     return study
@@ -117,6 +122,30 @@ def _run_all(out: Path, overwrite: bool, **options: Any) -> None:
     print(f"Wrote {page}.")
 
 
+def _run_benchmark(out: Path, overwrite: bool, checkpoint: Path | None, figure: str, seed: int, **texts: Any) -> None:
+    """Compare methods at equal budgets, on COCO's problems or your own: data profiles, and who wins."""
+    from jaxsim.studies import _report
+
+    began, folder = time.perf_counter(), _folder(out, overwrite, texts | {"figure": figure, "seed": seed})
+    given = {name: _parse(name, text, benchmark.OPTIONS[name].kind) for name, text in texts.items() if text is not None}
+    folder.prepare({"benchmark": _report.files_of("benchmark", folder.path, figure)})
+    _save(jaxsim.benchmark(**given, seed=seed, checkpoint=checkpoint and _expanded(checkpoint)), folder, figure, began)
+    folder.finish("benchmark")
+
+
+def _benchmark_parameters() -> list[inspect.Parameter]:
+    return [
+        _parameter(name, str | None, None, option.help, show_default=option.default, metavar=option.metavar)
+        for name, option in benchmark.OPTIONS.items()
+    ]
+
+
+def _add(app: typer.Typer, name: str, command: Any, parameters: list[inspect.Parameter], **texts: Any) -> None:
+    command.__signature__ = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name, **texts)(command)
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         print(jaxsim.__version__)
@@ -136,9 +165,9 @@ def _app(chosen: str | None) -> typer.Typer:
     common = [_parameter(name, *spec) for name, spec in _COMMON.items()]
     for name, summary in (studies.catalogue() | {"all": _run_all.__doc__ or ""}).items():
         command, own, text = _study_command(name) if name == chosen != "all" else (_run_all, [], summary)
-        command.__signature__ = inspect.Signature(own + common)  # type: ignore[union-attr]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in own + common}
-        app.command(name, help=text, short_help=summary)(command)
+        _add(app, name, command, own + common, help=text, short_help=summary)
+    own = _benchmark_parameters() + [parameter for parameter in common if parameter.name != "full"]
+    _add(app, "benchmark", _run_benchmark, own, short_help=_run_benchmark.__doc__)
     return app
 
 

@@ -1,4 +1,4 @@
-"""The user's own function, named on the command line."""
+"""The user's own function, methods or problems, named on the command line."""
 
 import importlib
 import runpy
@@ -10,18 +10,25 @@ from typing import Any
 
 def import_function(text: str) -> Callable[..., Any]:
     """The function that `module:function` or `file.py:function` names."""
+    if not callable(function := import_value(text, "function")):
+        raise ValueError(f"{text} is not a function.")
+    return function
+
+
+def import_value(text: str, kind: str) -> Any:
+    """What `module:name` or `file.py:name` names. `kind` is the word for it in an error."""
     import jax  # Only here, so that help answers at once.
 
     source, _, name = text.rpartition(":")
     if not source:
-        raise ValueError(f"write it as module:function or file.py:function, not {text!r}.")
+        raise ValueError(f"write it as module:{kind} or file.py:{kind}, not {text!r}.")
     try:
         with jax.enable_x64(True):  # Otherwise the arrays that the module builds would be rounded to float32.
             names = _names_in_file(Path(source)) if source.endswith(".py") else _names_in_module(source, Path.cwd())
     except (ImportError, OSError, SyntaxError) as error:
         raise ValueError(f"cannot import {source}: {error}") from error
-    if not callable(names.get(name)):
-        raise ValueError(f"{source} has no function named {name!r}.")
+    if name not in names:
+        raise ValueError(f"{source} has no {kind} named {name!r}.")
     return names[name]
 
 

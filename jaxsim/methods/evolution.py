@@ -38,20 +38,26 @@ def _algorithms() -> ModuleType:
     return baseline_library("evosax.algorithms", "js.Evosax")
 
 
+def strategies() -> list[str]:
+    """The names of evosax's strategies."""
+    return sorted(_algorithms().algorithms)
+
+
+def plain_name(name: str) -> str:
+    """The same for "CMA_ES" and "cma-es"."""
+    return "".join(filter(str.isalnum, name)).lower()
+
+
 def _strategy_class(strategy: Any) -> type:
     library = _algorithms()
     if isinstance(strategy, type) and issubclass(strategy, library.base.EvolutionaryAlgorithm):
         return strategy
-
-    def plain(name: str) -> str:
-        return "".join(filter(str.isalnum, name)).lower()
-
     for name, kind in library.algorithms.items():
-        if isinstance(strategy, str) and plain(strategy) in (plain(name), plain(kind.__name__)):
+        if isinstance(strategy, str) and plain_name(strategy) in (plain_name(name), plain_name(kind.__name__)):
             return kind
     raise ValueError(
         f"Evosax: strategy must be one of evosax's classes (not an instance), or its name, but it is "
-        f"{describe(strategy)}. The names are {', '.join(sorted(library.algorithms))}."
+        f"{describe(strategy)}. The names are {', '.join(strategies())}."
     )
 
 
