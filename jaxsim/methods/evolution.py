@@ -1,7 +1,9 @@
 """Any of evosax's evolution strategies, as a method. A step is one generation."""
 
+import contextlib
 import inspect
 import math
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,9 +15,10 @@ from jax import Array
 from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State
 from jaxsim.methods.descent import is_optimizer
 from jaxsim.parts import streams
-from jaxsim.parts.base import Number, PyTree, describe, lists_as_arrays, static, whole
+from jaxsim.parts.base import Number, PyTree, describe, is_number, lists_as_arrays, static, whole
 from jaxsim.parts.extras import baseline_library
 from jaxsim.parts.schedules import check_schedule, value_at
+from jaxsim.tracing.libraries import library_code
 
 # Folded into a step's key, to give each of evosax's calls its own.
 INIT, ASK, TELL, SCATTER = range(4)
@@ -161,6 +164,13 @@ class Evosax(MeasuringMethod):
         hansens = 4 + math.floor(3 * math.log(d))
         return hansens + hansens % 2  # Antithetic strategies measure in pairs.
 
+    @contextlib.contextmanager
+    def _as_evosax_expects(self) -> Iterator[None]:
+        has_own_class = not self.strategy.__module__.startswith("evosax.")
+        has_own_code = has_own_class or any(not is_number(value) for value in self._settings.values())
+        with jax.numpy_rank_promotion("allow"), contextlib.nullcontext() if has_own_code else library_code():
+            yield
+
     def _with_defaults(self, start: Any) -> tuple[Any, Any]:
         """The strategy for flat points like `start`, and evosax's own parameters for it."""
         defaults = {
@@ -174,7 +184,7 @@ class Evosax(MeasuringMethod):
         solution = np.zeros(start.size, start.dtype)
         try:
             # Some strategies read the arrays that they make here. It also keeps this work out of the steps.
-            with jax.ensure_compile_time_eval(), _as_evosax_expects():
+            with jax.ensure_compile_time_eval(), self._as_evosax_expects():
                 strategy = self.strategy(population_size=self._size(start.size), solution=solution, **arguments)
                 return strategy, strategy.default_params
         except AssertionError as error:
@@ -201,7 +211,7 @@ class Evosax(MeasuringMethod):
 
     def _first_memory(self, start: Array, key: Array, *beginning: Array) -> Memory:
         strategy, params = self._strategy_and_params(start)
-        with _as_evosax_expects():
+        with self._as_evosax_expects():
             inner = strategy.init(jax.random.fold_in(key, INIT), *beginning, params)
         return Memory(jax.tree.map(lambda leaf: _with_floats(leaf, start.dtype), inner), start)
 
@@ -228,7 +238,7 @@ class Evosax(MeasuringMethod):
 
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
         strategy, params = self._strategy_and_params(state.memory.start)
-        with _as_evosax_expects():
+        with self._as_evosax_expects():
             population, inner = strategy.ask(jax.random.fold_in(key, ASK), state.memory.inner, params)
         if len(population) != self._populations * strategy.population_size:
             raise ValueError(
@@ -241,7 +251,7 @@ class Evosax(MeasuringMethod):
         population, inner, key = memo
         strategy, params = self._strategy_and_params(state.memory.start)
         fitness = _failures_last(values)
-        with _as_evosax_expects():
+        with self._as_evosax_expects():
             inner, _ = strategy.tell(jax.random.fold_in(key, TELL), population, fitness, inner, params)
         new = state.replace(x=self._iterate(inner, fitness), memory=state.memory._replace(inner=inner))
         has_news = jnp.isfinite(values).any()
@@ -271,10 +281,6 @@ class Evosax(MeasuringMethod):
         settings = {"population_size": self.population_size} | dict(sorted(self._settings.items()))
         listed = ", ".join(f"{name}={describe(value)}" for name, value in settings.items())
         return f"Evosax({self.strategy.__name__}, {listed})"
-
-
-def _as_evosax_expects() -> Any:
-    return jax.numpy_rank_promotion("allow")
 
 
 def _with_floats(leaf: Any, dtype: Any) -> Array:

@@ -15,6 +15,7 @@ from jaxsim.objectives.coco_instances import MOST_INSTANCES, Peaks, coco_instanc
 from jaxsim.parts.base import Number, PyTree, describe, is_number, lists_as_arrays, static, whole
 from jaxsim.parts.extras import baseline_library
 from jaxsim.parts.layout import ravel
+from jaxsim.tracing.libraries import library_code
 from jaxsim.tracing.traced import Traced
 
 _GALLAGHER = "gallagher"
@@ -214,7 +215,8 @@ class BBOB(RandomObjective):
     def measure(self, theta: PyTree, occasion: Occasion) -> Measurement:
         value, penalty = self._value_and_penalty(theta)
         noises = [functools.partial(_disturb, noise) for noise in _kinds(self.among, "noise")]
-        noisy = _choose(self.noise_index, noises, value, occasion.own_key, self.noise)
+        with library_code():
+            noisy = _choose(self.noise_index, noises, value, occasion.own_key, self.noise)
         return Measurement(noisy + penalty + self.f_opt, occasion.state)
 
     def _value_and_penalty(self, theta: PyTree) -> tuple[Array, Array]:
@@ -225,7 +227,8 @@ class BBOB(RandomObjective):
         data = jax.tree.map(lambda array: jnp.asarray(array, x.dtype), _Data(self.x_opt, self.r, self.q, self.peaks))
         like = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), data)
         landscapes = _traced_landscapes(tuple(_kinds(self.among, "landscape")), like)
-        value, own_penalty = landscapes(jnp.asarray(self.landscape_index, np.int32), x, data)
+        with library_code():  # Under vmap, JAX batches every landscape. It need not do so at each call.
+            value, own_penalty = landscapes(jnp.asarray(self.landscape_index, np.int32), x, data)
         is_noisy = self.function >= self.NOISY[0]
         return value, jnp.where(is_noisy, _NOISY_PENALTY * _bbobax().f_pen(x), own_penalty)
 
