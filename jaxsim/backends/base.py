@@ -34,6 +34,10 @@ class Workload:
     """The size of those that differ between points."""
     devices: Sequence[Any]
     processes: int
+    numbers: tuple[str, ...] = ()
+    """The paths of the numbers that a step takes."""
+    swept: tuple[str, ...] = ()
+    """The paths of the numbers that differ between points."""
 
     @property
     def lanes(self) -> int:

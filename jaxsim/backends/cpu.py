@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from jaxsim.backends.base import CALL_OVERHEAD, Inputs, Schedule, Stretch, Tiling, Workload, stretch_for
+from jaxsim.backends.branches import cost_within_a_point
 from jaxsim.backends.lanewise import Lanewise
 from jaxsim.compiler.assumptions import require_assumptions
+from jaxsim.compiler.cost import Cost
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.target import Target
 from jaxsim.compiler.whole import fits_one_kernel
@@ -28,6 +30,7 @@ _PRODUCT_WIDTH, _PRODUCT_SIZE, _PRODUCT_MULTIPLE = 64, 2**22, 8  # Lanes that sh
 _TILE_BYTES, _LEAST_STRETCH = 2**19, 256  # A call copies its tile, so it should take many steps.
 _STRETCH_WORK = 1e9  # A call takes tens of milliseconds.
 _BUFFER_BYTES = 2**20
+_DEARER = 2  # Costs are rough, so only such a factor between two of them counts.
 
 
 class Cpu(Lanewise):
@@ -35,13 +38,17 @@ class Cpu(Lanewise):
 
     def __init__(self, program: Program, workload: Workload) -> None:
         super().__init__(program, workload)
+        within_a_point = cost_within_a_point(program, workload.numbers, workload.swept) if workload.swept else None
+        points_branch_apart = within_a_point is not None and self._is_dearer_mixed(within_a_point)
+        if within_a_point and points_branch_apart:
+            self.cost = within_a_point
         largest = max(array.size for array in program.init.shapes.values())
         # A product with a run's own matrix is written out. Any other, across lanes, is a call to a library.
         self._has_shared_matrix = self.cost.matrix > largest
         self._is_plain = self._suits_one_kernel()
         widest = self._widest(largest, program.carry.state.x.dtype.itemsize)
         most_lanes = min(_TILE_BYTES / self.carry_bytes, _STRETCH_WORK / _LEAST_STRETCH / self.cost.work)
-        one_point = workload.runs >= max(widest / 4, 4) or workload.points == 1
+        one_point = workload.runs >= max(widest / 4, 4) or workload.points == 1 or points_branch_apart
         tiles = self.cut(widest * max(int(most_lanes / widest), 1), one_point=one_point)
         lanes = len(tiles[0])
         self.target = self._target(lanes, widest)
@@ -72,6 +79,11 @@ class Cpu(Lanewise):
         stock = self.run_loop(device, inputs, carry, schedule, inline_trig=False)
         mixed = jax.tree.map(lambda sure, fast: np.where(inline.is_in_doubt, sure.T, fast.T).T, stock, inline)
         return Stretch(mixed.carry, mixed.samples)
+
+    def _is_dearer_mixed(self, within_a_point: Cost) -> bool:
+        """A tile that mixes points computes every branch that the sweep chooses among."""
+        runs = self.workload.runs
+        return self.cost.work * runs > _DEARER * (within_a_point.work * runs + CALL_OVERHEAD)
 
     def _suits_one_kernel(self) -> bool:
         graphs = self.program.graphs[1:]

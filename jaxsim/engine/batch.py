@@ -40,6 +40,8 @@ class Batch:
             swept_bytes=size_in_bytes([plan.numbers[path] for path in plan.group.columns]),
             devices=devices,
             processes=jax.process_count(),
+            numbers=tuple(without_start(plan.numbers)),
+            swept=tuple(plan.group.columns),
         )
         self.backend, self._beginning = kind(program, workload), Beginning(program)
         self.tiling = self.backend.tiling
