@@ -2,21 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State
-from jaxsim.methods.descent import check_descent, descend, init_descent
-from jaxsim.methods.spsa import SPSA
+from jaxsim.methods.base import Exchange, Info, Proposal, State
+from jaxsim.methods.spsa import Probing, remembering
 from jaxsim.parts.base import Number, PyTree, describe, static
 from jaxsim.parts.exploration import Exploration, Rademacher
-from jaxsim.parts.gains import Gain, as_gain
-from jaxsim.parts.layout import ravel
-from jaxsim.parts.schedules import Schedule, check_schedule
 
 # Blocking's default allowance, as in Qiskit: twice the standard deviation of 25 measurements at the start.
 _NOISE_SAMPLES, _ALLOWED_DEVIATIONS = 25, 2
@@ -34,53 +30,13 @@ class Memory(NamedTuple):
     allowed_increase: Array | None = None
 
 
-def _remembering(state: State, **changes: Any) -> State:
-    return state.replace(memory=state.memory._replace(**changes))
+class Differencing(Probing):
+    """What the two classics share."""
 
-
-class Differencing(MeasuringMethod):
-    """A method that probes at the distance of a gain, and descends by a step size, as SPSA does."""
-
-    step_size: Any
-    gain: Gain | Schedule
     project: Callable[[PyTree], PyTree] | None = dataclasses.field(default=None, kw_only=True)
 
-    notices = SPSA.notices
-
     def remember(self, x: Array, key: Array) -> Memory:
-        return Memory(level=jnp.zeros((), x.dtype) if as_gain(self.gain).needs_level else None)
-
-    def first_state(self, theta0: PyTree, key: Array) -> State:
-        state = super().first_state(theta0, key)
-        return _remembering(state, descent=init_descent(self.step_size, state))
-
-    def exchanges(self) -> list[Exchange]:
-        measure_level = Exchange(
-            lambda state, key, n: Proposal([state.x]),
-            lambda state, memo, values, n: (_remembering(state, level=values[0]), Info()),
-        )
-        before = [measure_level] if as_gain(self.gain).needs_level else []
-        return before + super().exchanges()
-
-    def radius(self, state: State, n: Array) -> Array:
-        """ε for step n."""
-        return as_gain(self.gain).radius(state.x, state.memory.level, n)
-
-    def move(self, state: State, downhill_of: Array, n: Array, diagnostics: dict[str, Array]) -> tuple[State, Info]:
-        """Descend against a vector, and project."""
-        x, descent = descend(self.step_size, state, state.memory.descent, downhill_of, n)
-        info = Info(diagnostics, as_gain(self.gain).events(state.memory.level), watched=(x,))
-        if self.project is not None:
-            x = ravel(self.project(state.layout.unravel(x))).astype(x.dtype)
-        return _remembering(state, descent=descent).replace(x=x), info
-
-    def check(self) -> None:
-        check_descent(self, "step_size")
-        if not isinstance(self.gain, Gain):
-            check_schedule(self, "gain")
-        if self.project is not None and not callable(self.project):
-            name = type(self).__name__
-            raise TypeError(f"{name}: project must be a function of the iterate, but it is {describe(self.project)}.")
+        return Memory(level=self.first_level(x))
 
 
 class FiniteDifferences(Differencing):
@@ -167,7 +123,7 @@ class SecondOrderSPSA(Differencing):
         def update(state: State, memo: None, values: Array, n: Array) -> tuple[State, Info]:
             allowed = _ALLOWED_DEVIATIONS * jnp.std(values[1:]) if repeats else self.allowed_increase
             allowed = jnp.asarray(allowed, values.dtype)
-            return _remembering(state, accepted_value=values[0], allowed_increase=allowed), Info()
+            return remembering(state, accepted_value=values[0], allowed_increase=allowed), Info()
 
         measure_start = Exchange(lambda state, key, n: Proposal([state.x] * (1 + repeats)), update)
         return [measure_start] if self.blocking else []
@@ -193,11 +149,9 @@ class SecondOrderSPSA(Differencing):
         gradient = slope * xi
         heading = jnp.where(n > self.hessian_delay, self._newton_direction(hessian, gradient), gradient)
         diagnostics = {"gradient": gradient, "direction": xi, "gain": eps, "values": values}
-        moved, info = self.move(
-            _remembering(state, explorations=explorations, hessian=hessian), heading, n, diagnostics
-        )
+        moved, info = self.move(remembering(state, explorations=explorations, hessian=hessian), heading, n, diagnostics)
         if self.blocking:
-            return _remembering(moved, candidate=moved.x).replace(x=state.x), info
+            return remembering(moved, candidate=moved.x).replace(x=state.x), info
         return moved, info
 
     def _newton_direction(self, hessian: Array, gradient: Array) -> Array:
@@ -206,9 +160,8 @@ class SecondOrderSPSA(Differencing):
 
     def check(self) -> None:
         super().check()
-        for name in ("exploration", "second_exploration"):
-            if not isinstance(value := getattr(self, name), Exploration):
-                raise TypeError(f"SecondOrderSPSA: {name} must be like js.Rademacher(), but it is {describe(value)}.")
+        self.require_exploration("exploration")
+        self.require_exploration("second_exploration")
         self.require("regularization", lambda v: np.isfinite(v) & (v >= 0), "finite and at least 0")
         self.require("initial_hessian", _is_symmetric, "a finite number or a finite symmetric matrix")
         self.require_count("hessian_delay", least=0)
@@ -235,4 +188,4 @@ def _accept_or_block(state: State, memo: None, values: Array, n: Array) -> tuple
     is_accepted = values[0] < memory.accepted_value + memory.allowed_increase
     x = jnp.where(is_accepted, memory.candidate, state.x)
     accepted_value = jnp.where(is_accepted, values[0], memory.accepted_value)
-    return _remembering(state, accepted_value=accepted_value).replace(x=x), Info(counts={"blocked": ~is_accepted})
+    return remembering(state, accepted_value=accepted_value).replace(x=x), Info(counts={"blocked": ~is_accepted})

@@ -22,19 +22,70 @@ class Memory(NamedTuple):
     level: Array | None
 
 
-class SPSA(MeasuringMethod):
-    """θ_n = project(θ_{n−1} − α_n·ξ_n·y_n / ε_n). Subclasses say where to probe and how the values make y."""
+def remembering(state: State, **changes: Any) -> State:
+    """The state, with these fields of its memory replaced."""
+    return state.replace(memory=state.memory._replace(**changes))
+
+
+class Probing(MeasuringMethod):
+    """A method that probes at the distance of a gain, descends by a step size, and projects.
+
+    A subclass declares the field `project`, and its memory has the fields `descent` and `level`.
+    """
 
     step_size: Any
     gain: Gain | Schedule
-    exploration: Exploration
-    baseline: Number | None = None
-    project: Callable[[PyTree], PyTree] | None = None
 
     notices: ClassVar[dict[str, str]] = {
         "below_floor": "the objective was measured below ObjectiveGain's floor, and the gain fell back to eps. "
         "Lower the floor."
     }
+
+    def first_level(self, x: Array) -> Array | None:
+        """A place for the value at the iterate, if the gain needs it."""
+        return jnp.zeros((), x.dtype) if as_gain(self.gain).needs_level else None
+
+    def first_state(self, theta0: PyTree, key: Array) -> State:
+        state = super().first_state(theta0, key)
+        return remembering(state, descent=init_descent(self.step_size, state))
+
+    def exchanges(self) -> list[Exchange]:
+        before = [_measure_iterate_into("level")] if as_gain(self.gain).needs_level else []
+        return before + super().exchanges()
+
+    def radius(self, state: State, n: Array) -> Array:
+        """ε for step n."""
+        return as_gain(self.gain).radius(state.x, state.memory.level, n)
+
+    def move(self, state: State, downhill_of: Array, n: Array, diagnostics: dict[str, Array]) -> tuple[State, Info]:
+        """Descend against a vector, and project. The diagnostics hold the step's `values`."""
+        value = jnp.mean(diagnostics["values"])
+        x, descent = descend(self.step_size, state, state.memory.descent, downhill_of, n, value=value)
+        info = Info(diagnostics, as_gain(self.gain).events(state.memory.level), watched=(x,))
+        if (project := vars(self)["project"]) is not None:
+            finite = jnp.where(jnp.isfinite(x), x, 0)  # A projection that iterates might never end on NaN.
+            x = ravel(project(state.layout.unravel(finite))).astype(x.dtype)
+        return remembering(state, descent=descent).replace(x=x), info
+
+    def check(self) -> None:
+        name, project = type(self).__name__, vars(self)["project"]
+        check_descent(self, "step_size")
+        if not isinstance(self.gain, Gain):
+            check_schedule(self, "gain")
+        if project is not None and not callable(project):
+            raise TypeError(f"{name}: project must be a function of the iterate, but it is {describe(project)}.")
+
+    def require_exploration(self, field: str) -> None:
+        if not isinstance(value := getattr(self, field), Exploration):
+            raise TypeError(f"{type(self).__name__}: {field} must be like js.Uniform(), but it is {describe(value)}.")
+
+
+class SPSA(Probing):
+    """θ_n = project(θ_{n−1} − α_n·ξ_n·y_n / ε_n). Subclasses say where to probe and how the values make y."""
+
+    exploration: Exploration
+    baseline: Number | None = None
+    project: Callable[[PyTree], PyTree] | None = None
 
     def probes(self, x: Array, offset: Array) -> list[Array]:
         raise NotImplementedError
@@ -47,23 +98,15 @@ class SPSA(MeasuringMethod):
         return self.baseline is not None
 
     def remember(self, x: Array, key: Array) -> Memory:
-        unmeasured = jnp.zeros((), x.dtype)
-        level = unmeasured if as_gain(self.gain).needs_level else None
-        return Memory(self.exploration.init(key, x), None, unmeasured if self.centred else None, level)
-
-    def first_state(self, theta0: PyTree, key: Array) -> State:
-        state = super().first_state(theta0, key)
-        return state.replace(memory=state.memory._replace(descent=init_descent(self.step_size, state)))
+        baseline = jnp.zeros((), x.dtype) if self.centred else None
+        return Memory(self.exploration.init(key, x), None, baseline, self.first_level(x))
 
     def opening(self) -> list[Exchange]:
         return [_measure_iterate_into("baseline")] if self.centred else []
 
-    def exchanges(self) -> list[Exchange]:
-        return [_measure_iterate_into("level")] * as_gain(self.gain).needs_level + super().exchanges()
-
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
         xi, exploration = self.exploration.draw(state.memory.exploration, key, n, state.x)
-        eps = as_gain(self.gain).radius(state.x, state.memory.level, n)
+        eps = self.radius(state, n)
         return Proposal(self.probes(state.x, eps * xi), (xi, eps, exploration))
 
     def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
@@ -73,31 +116,21 @@ class SPSA(MeasuringMethod):
             y = y - baseline
             baseline = baseline + self.baseline * y
         gradient = xi * (y / eps)
-        x, descent = descend(self.step_size, state, state.memory.descent, gradient, n, value=jnp.mean(values))
         diagnostics = {"gradient": gradient, "direction": xi, "gain": eps, "values": values}
-        info = Info(diagnostics, as_gain(self.gain).events(state.memory.level), watched=(x,))
-        if self.project is not None:
-            finite = jnp.where(jnp.isfinite(x), x, 0)  # A projection that iterates might never end on NaN.
-            x = ravel(self.project(state.layout.unravel(finite))).astype(x.dtype)
-        return state.replace(x=x, memory=Memory(exploration, descent, baseline, state.memory.level)), info
+        state = remembering(state, exploration=exploration, baseline=baseline)
+        return self.move(state, gradient, n, diagnostics)
 
     def check(self) -> None:
-        name = type(self).__name__
-        check_descent(self, "step_size")
-        if not isinstance(self.gain, Gain):
-            check_schedule(self, "gain")
-        if not isinstance(self.exploration, Exploration):
-            raise TypeError(f"{name}: exploration must be like js.Uniform(), but it is {describe(self.exploration)}.")
+        super().check()
+        self.require_exploration("exploration")
         if self.baseline is not None:
             self.require("baseline", lambda v: (v >= 0) & (v <= 1), "a rate from 0 to 1")
-        if self.project is not None and not callable(self.project):
-            raise TypeError(f"{name}: project must be a function of the iterate, but it is {describe(self.project)}.")
 
 
 def _measure_iterate_into(field: str) -> Exchange:
     return Exchange(
         lambda state, key, n: Proposal([state.x]),
-        lambda state, memo, values, n: (state.replace(memory=state.memory._replace(**{field: values[0]})), Info()),
+        lambda state, memo, values, n: (remembering(state, **{field: values[0]}), Info()),
     )
 
 
