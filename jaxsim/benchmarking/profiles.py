@@ -12,6 +12,7 @@ from jaxsim.stats import Estimate
 from jaxsim.stats.samples import tail
 
 LEVEL = 0.95
+_FAILURE_AND_SUCCESS, _TIES = (0.0, 1.0), (0.0, 0.0)
 
 
 class Contest(NamedTuple):
@@ -48,10 +49,12 @@ def _half_width(units: np.ndarray) -> np.ndarray:
     return special.stdtrit(count - 1, 1 - tail(LEVEL)) * units.std(-1, ddof=1) / np.sqrt(count)
 
 
-def interval(scores: np.ndarray) -> Estimate:
+def interval(scores: np.ndarray, imagined: tuple[float, float] = _FAILURE_AND_SUCCESS) -> Estimate:
     """The mean of (…, family, run), for shares or for differences of shares.
 
     Families are the units, since all the runs of one tend to end alike. With just one family, its runs are.
+    A few units that happen to agree would give an interval of no width. So each end is found with one more unit,
+    whose score is `imagined`.
     """
     value, by_family, by_run = scores.mean((-2, -1)), scores.mean(-1), scores.mean(-2)
     has_families = by_family.shape[-1] > 1
@@ -59,12 +62,12 @@ def interval(scores: np.ndarray) -> Estimate:
     # Run r has the same draws on every problem, so its luck does not average out over them.
     common_luck = _half_width(by_run) if has_families else 0
 
-    def end(imagined: float, side: int) -> np.ndarray:
-        """One more unit is imagined, or a few that happen to agree would give an interval of no width."""
-        more = np.concatenate([units, np.full_like(units[..., :1], imagined)], axis=-1)
+    def end(score: float, side: int) -> np.ndarray:
+        more = np.concatenate([units, np.full_like(units[..., :1], score)], axis=-1)
         return more.mean(-1) + side * np.hypot(_half_width(more), common_luck)
 
-    return Estimate(value, np.minimum(end(0, -1), value), np.clip(end(1, +1), value, 1))
+    low, high = end(imagined[0], side=-1), end(imagined[1], side=+1)
+    return Estimate(value, np.clip(low, -1, value), np.clip(high, value, 1))
 
 
 def by_group(shares: xr.DataArray) -> Iterator[tuple[str, xr.DataArray]]:
@@ -94,6 +97,5 @@ def contest_of(final: np.ndarray, methods: list[str]) -> Contest:
     leads = {}
     for other, method in enumerate(methods):
         if other != first:
-            value, low, high = map(float, interval(final[first] - final[other]))
-            leads[method] = Estimate(value, max(low, -1.0), high)
+            leads[method] = Estimate(*map(float, interval(final[first] - final[other], _TIES)))
     return Contest(methods[first], leads)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-
 from jaxsim.benchmarking.problems import EVERY_GROUP
 from jaxsim.benchmarking.profiles import Contest, by_group, contest_of, profile
 from jaxsim.engine.results import provenance
@@ -20,6 +19,7 @@ from jaxsim.studies._frame import Study
 
 NAME = "benchmark"
 _MOST_PANELS = 12
+_DIGITS = 2
 _NOTE_WIDTH = 116
 
 
@@ -85,7 +85,7 @@ class Benchmark(Study):
             shares.append([group, *(_spelled(self._final(group, method)) for method in self._methods)])
             if (rival := contest.closest) is not None:
                 pair = f"{contest.leader} over {rival}"
-                wins.append([group, _outcome(contest), pair, _spelled(contest.leads[rival])])
+                wins.append([group, _outcome(contest), pair, _spelled_lead(contest.leads[rival])])
         who_wins = {"Who wins: a method must lead every other by a paired interval above zero.": wins}
         return {self.description: shares, **(who_wins if len(self._methods) > 1 else {})}
 
@@ -121,7 +121,11 @@ def _outcome(contest: Contest) -> str:
     return str(Verdict.NOT_RESOLVED) if contest.winner is None else contest.winner
 
 
-def _spelled(share: Estimate) -> str:
-    """A low end just above zero gets the digits that show it."""
-    digits = 2 if not 0 < share.low < 0.01 else 1 - math.floor(math.log10(share.low))
-    return f"{share.value:.2f} [{share.low:.{digits}f}, {share.high:.2f}]"
+def _spelled(share: Estimate, digits: int = _DIGITS) -> str:
+    return "{:.{n}f} [{:.{n}f}, {:.{n}f}]".format(*share, n=digits)
+
+
+def _spelled_lead(lead: Estimate) -> str:
+    """With the digits that show on which side of zero its low end lies."""
+    needed = -math.floor(math.log10(abs(lead.low))) if lead.low else 0
+    return _spelled(lead, max(needed, _DIGITS))

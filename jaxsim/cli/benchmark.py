@@ -75,8 +75,8 @@ OPTIONS = {
         "COCO's: coco, exact, noisy, a group, or functions such as 1-5,101. Or your own as module:name or "
         "file.py:name, which holds a dict of (objective, start) or (objective, start, best).",
     ),
-    "budget": Option(int, "INTEGER", "5000", "Evaluations in a run."),
-    "runs": Option(int, "INTEGER", "16", "Runs of each method on each problem."),
+    "budget": Option(int, "INTEGER", "2500", "Evaluations in a run."),
+    "runs": Option(int, "INTEGER", "32", "Runs of each method on each problem."),
     "dimension": Option(int, "INTEGER", "5", "Of COCO's problems."),
     "instances": Option(instances, "A,B,…", "1", "Of each of COCO's functions, such as 1-15."),
     "tolerances": Option(
