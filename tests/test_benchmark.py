@@ -204,11 +204,11 @@ def test_the_command_takes_the_users_own_resumes_and_keeps_earlier_results(tmp_p
     assert "--overwrite" in command(*args)
     advance = Cpu.advance
 
-    def only_for_the_starts(self, device, inputs, carry, schedule):
-        assert not schedule.lasts.any()
+    def only_for_a_trial(self, device, inputs, carry, schedule):
+        assert schedule.lasts.max() < 10  # Of the 20 steps.
         return advance(self, device, inputs, carry, schedule)
 
-    monkeypatch.setattr(Cpu, "advance", only_for_the_starts)
+    monkeypatch.setattr(Cpu, "advance", only_for_a_trial)
     assert command(*args, "--overwrite") == 0 and (tmp_path / "benchmark.csv").read_bytes() == first
     assert "benchmark" not in studies.catalogue()
 

@@ -9,6 +9,7 @@ import textwrap
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 
 from jaxsim.benchmarking.problems import EVERY_GROUP
 from jaxsim.benchmarking.profiles import Contest, by_group, contest_of, profile
@@ -20,6 +21,8 @@ from jaxsim.studies._frame import Study
 NAME = "benchmark"
 _MOST_PANELS = 12
 _DIGITS = 2
+_BARS = slice(-1, -10, -8)  # At the budget, and at about a tenth of it.
+_BAR_SPREAD = 1.4  # The bars of the methods stand side by side, within this factor.
 _NOTE_WIDTH = 116
 
 
@@ -103,18 +106,24 @@ class Benchmark(Study):
     def draw(self) -> None:
         """Draw a panel for all problems, and one for each of the first groups."""
         groups = sorted(self._contests, key=lambda group: group != EVERY_GROUP)[:_MOST_PANELS]
-        after_start = self.profiles.isel(evaluations=slice(1, None))
-        evaluations = after_start.value["evaluations"].values
         for group, ax in zip(groups, map(style.prepared, self.axes(len(groups))), strict=True):
-            for method in self._methods:
-                value, low, high = after_start.sel(group=group, method=method)
-                look = style.style_of(method, ax)
-                ax.fill_between(evaluations, low, high, color=look.color, alpha=0.12, linewidth=0)
-                ax.plot(evaluations, value, color=look.color, linestyle=look.line, label=style.legend_entry(method))
-            ax.set(xscale="log", ylim=(0, 1), xlabel="evaluations", ylabel="share of runs solved")
+            for place, method in enumerate(self._methods):
+                shares = self.profiles.sel(group=group, method=method).isel(evaluations=slice(1, None))
+                shift = _BAR_SPREAD ** (place / len(self._methods))
+                _draw_profile(ax, shares, method, bar_shift=None if group == groups[0] else shift)
+            ax.set(xscale="log", ylim=(-0.02, 1.02), xlabel="evaluations", ylabel="share of runs solved")
             ax.set_title(style.literal(group))
-            ax.margins(x=0)
         style.with_legend(self.figure.axes[0])
+
+
+def _draw_profile(ax: Axes, shares: Estimate, method: str, bar_shift: float | None) -> None:
+    """With a band, or with bars at that multiple of a few stops. A small group's bands would hide its lines."""
+    evaluations, look = shares.value["evaluations"].values, style.style_of(method, ax)
+    ax.plot(evaluations, shares.value, color=look.color, linestyle=look.line, label=style.legend_entry(method))
+    if bar_shift is None:
+        ax.fill_between(evaluations, shares.low, shares.high, color=look.color, alpha=0.15, linewidth=0)
+    else:
+        ax.vlines(bar_shift * evaluations[_BARS], shares.low[_BARS], shares.high[_BARS], color=look.color, alpha=0.45)
 
 
 def _outcome(contest: Contest) -> str:
