@@ -53,7 +53,7 @@ def main(name, way):
         "4 functions, a program each": [js.BBOB(f, D) for f in SOME],
         "the same 4, by the program of all 54": [js.BBOB(f, D, among=FUNCTIONS) for f in SOME],
     }
-    if way == "plain":  # simulate traces every landscape again at each call.
+    if way == "plain":  # simulate would sweep them in one call.
         jobs["then all 54, by that program"] = list(js.BBOB.suite(FUNCTIONS, D).values())
     print_machine()
     print_row(f"{name}, {way}", "first call", "second call")

@@ -61,7 +61,9 @@ def test_finite_differences_have_the_variance_of_independent_measurements():
     assert (result["evaluations"] == 6).all()
 
 
-@pytest.mark.parametrize("variant", ["plain", "delayed", "blocking", "blocking, own allowance"])
+@pytest.mark.parametrize(
+    "variant", quick_and_slow(["plain", "delayed", "blocking", "blocking, own allowance"], {"blocking"})
+)
 def test_second_order_spsa_takes_qiskits_steps(variant):
     run = REFERENCES[variant]
     schedules = js.PowerLaw(0.1, 0.602, offset=2.0), js.PowerLaw(0.2, 0.101)
@@ -71,6 +73,7 @@ def test_second_order_spsa_takes_qiskits_steps(variant):
     assert has_blocked == method.blocking
 
 
+@pytest.mark.slow
 def test_the_hessian_estimate_has_its_mean():
     matrix, runs, steps = np.array([[3.0, 1.0], [1.0, 2.0]]), 2_000, 9
     record = {"H": js.Trace(lambda step: step.state.memory.hessian, at=[steps], whole_step=True)}
@@ -81,6 +84,7 @@ def test_the_hessian_estimate_has_its_mean():
     assert (np.abs(error) < 4 * estimates.std(0) / np.sqrt(runs)).all()
 
 
+@pytest.mark.slow
 def test_blocking_allows_twice_the_noise_and_counts_what_it_refuses():
     runs, sigma = 2_000, 0.3
     record = {
@@ -186,7 +190,8 @@ def test_swept_settings_reach_evosax():
     )
 
 
-@pytest.mark.parametrize("name", quick_and_slow(["cma-es", "DifferentialEvolution"], {"cma-es"}))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cma-es", "DifferentialEvolution"])
 def test_minimize_takes_a_strategy_with_a_pytree_bounds_and_failures(name):
     def fails_in_places(p):
         return np.nan if p["b"] > 1 else np.sum((p["a"] - 3) ** 2) + (p["b"] - 0.5) ** 2
@@ -197,6 +202,7 @@ def test_minimize_takes_a_strategy_with_a_pytree_bounds_and_failures(name):
     assert result.success and result.failures
 
 
+@pytest.mark.slow
 def test_a_generation_that_fails_whole_changes_nothing_and_an_optimizer_can_be_saved(tmp_path):
     optimizer = js.Optimizer(START, method=js.Evosax("SimpleES", 4))
     for value in [np.nan, np.inf, -np.inf, np.nan]:
@@ -307,6 +313,7 @@ def test_any_instance_has_its_optimum_in_the_box_and_true_rotations(function, di
 GAP = {"gap": js.Trace(lambda step: step.objective.gap(step.theta), at=[0, 5], whole_step=True)}
 
 
+@pytest.mark.slow
 def test_each_point_of_a_swept_suite_is_its_own_problem():
     method, options = js.SPSA2(1e-4, 0.1, js.Rademacher()), {"runs": 3, "steps": 5, "record": GAP}
     problems = list(js.BBOB.suite([13, 129], 3, [1, 2]).values())

@@ -130,6 +130,8 @@ def test_equals_seldom_win_and_a_better_method_mostly_does():
 def test_a_win_is_paired():
     base = np.linspace(0, 0.9, 12)[:, None] + np.zeros(8)
     assert profiles.contest_of(np.array([base, base + 0.05]), ["a", "b"]).winner == "b"
+    _, low, high = profiles.contest_of(np.array([base, base]), ["a", "b"]).leads["b"]
+    assert -low == high > 0
     assert profiles.contest_of(np.array([base, base[::-1] + 0.05]), ["a", "b"]).winner is None
 
 
@@ -211,6 +213,15 @@ def test_the_command_takes_the_users_own_resumes_and_keeps_earlier_results(tmp_p
     monkeypatch.setattr(Cpu, "advance", only_for_a_trial)
     assert command(*args, "--overwrite") == 0 and (tmp_path / "benchmark.csv").read_bytes() == first
     assert "benchmark" not in studies.catalogue()
+
+
+@pytest.mark.slow
+def test_a_checkpoint_takes_more_runs_and_a_larger_budget(tmp_path):
+    def values(**sizes):
+        return js.benchmark(shrinking(0.9), {"noisy": (js.Noisy(bowl, 0.1), [1, 2], 0)}, **sizes).data["value"]
+
+    values(budget=50, runs=2, checkpoint=tmp_path)
+    np.testing.assert_allclose(values(budget=80, runs=4, checkpoint=tmp_path), values(budget=80, runs=4), rtol=1e-12)
 
 
 def test_the_help_has_the_defaults_of_the_function():

@@ -61,7 +61,8 @@ def benchmark(
         scale: A typical distance to go, which sets the steps of some methods that are given by name. By default it
             is 2 for COCO's problems, and otherwise 1.
         seed: Fixes every draw.
-        checkpoint: A folder to save to as the runs go. The same call resumes from it, as does one with more runs.
+        checkpoint: A folder to save to as the runs go. The same call resumes from it, as does one with more runs
+            or a larger budget.
 
     Returns:
         The tables, `winners`, `profiles`, `figure` and `data`.
@@ -134,9 +135,9 @@ def _spent(step: Step) -> Any:
 
 
 def stops_within(budget: int) -> np.ndarray:
-    """The evaluations after which runs are judged."""
-    count = int(_STOPS_PER_DECADE * np.log10(budget)) + 1
-    return np.unique(np.geomspace(budget, 1, count).round().astype(int))
+    """The evaluations after which runs are judged. A larger budget only adds later ones, so a checkpoint takes it."""
+    decades = np.arange(0, np.log10(budget), 1 / _STOPS_PER_DECADE)
+    return np.unique(np.r_[10**decades, budget].round().astype(int))
 
 
 def _simulate(

@@ -12,7 +12,7 @@ from jaxsim.stats import Estimate
 from jaxsim.stats.samples import tail
 
 LEVEL = 0.95
-_FAILURE_AND_SUCCESS, _TIES = (0.0, 1.0), (0.0, 0.0)
+_FAILURE_AND_SUCCESS, _TIES, _LOSS_AND_WIN = (0.0, 1.0), (0.0, 0.0), (-1.0, 1.0)
 
 
 class Contest(NamedTuple):
@@ -97,5 +97,7 @@ def contest_of(final: np.ndarray, methods: list[str]) -> Contest:
     leads = {}
     for other, method in enumerate(methods):
         if other != first:
-            leads[method] = Estimate(*map(float, interval(final[first] - final[other], _TIES)))
+            differences = final[first] - final[other]
+            imagined = _TIES if differences.any() else _LOSS_AND_WIN
+            leads[method] = Estimate(*map(float, interval(differences, imagined)))
     return Contest(methods[first], leads)

@@ -20,6 +20,7 @@ from jaxsim.studies._frame import Study
 
 NAME = "benchmark"
 _MOST_PANELS = 12
+_MOST_COLUMNS = 4
 _DIGITS = 2
 _BARS = slice(-1, -10, -8)  # At the budget, and at about a tenth of it.
 _BAR_SPREAD = 1.4  # The bars of the methods stand side by side, within this factor.
@@ -89,6 +90,8 @@ class Benchmark(Study):
             if (rival := contest.closest) is not None:
                 pair = f"{contest.leader} over {rival}"
                 wins.append([group, _outcome(contest), pair, _spelled_lead(contest.leads[rival])])
+        if len(self._methods) > max(len(self._contests), _MOST_COLUMNS):
+            shares = [list(column) for column in zip(["method", *self._methods], *shares[1:], strict=True)]
         who_wins = {"Who wins: a method must lead every other by a paired interval above zero.": wins}
         return {self.description: shares, **(who_wins if len(self._methods) > 1 else {})}
 
