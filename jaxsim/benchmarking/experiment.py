@@ -188,7 +188,7 @@ def _method_notes(result: xr.Dataset, methods: dict[str, Method]) -> list[str]:
         if count := int(own["diverged"].sum()):
             notes.append(f"{label}: {count:,} of {total:,} runs diverged, and count as unsolved.")
         for name in sorted(method.notices.keys() & own.keys()):
-            if count := np.count_nonzero(own[name]):
+            if count := int(np.count_nonzero(own[name])):
                 notes.append(f"{label}: in {count:,} of {total:,} runs {method.notices[name]}")
     return notes
 
