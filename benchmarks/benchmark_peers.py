@@ -83,8 +83,8 @@ def by_plain_jax():
 
 
 def one_run_of_each_function(seed):
-    """The seconds that they took, and each run's last mean. A run ends early at COCO's final target."""
-    began, means = time.perf_counter(), []
+    """The processor seconds that they took, and each run's last mean. A run ends early at COCO's final target."""
+    began, means = time.process_time(), []
     for suite in ("bbob", "bbob-noisy"):
         for problem in cocoex.Suite(suite, "instances: 1", f"dimensions: {D}"):
             strategy = cma.CMAEvolutionStrategy(np.zeros(D), STD, {"popsize": POPULATION, "seed": seed, "verbose": -9})
@@ -92,11 +92,14 @@ def one_run_of_each_function(seed):
                 points = strategy.ask()
                 strategy.tell(points, [problem(x) for x in points])
             means.append(strategy.mean)
-    return time.perf_counter() - began, means
+    return time.process_time() - began, means
 
 
 def by_coco():
-    """One run of each function in each of as many processes as there are cores, scaled up to all the runs."""
+    """One run of each function in each of as many processes as there are cores, scaled up to all the runs.
+
+    Its time is what the cores would take with nothing else to do.
+    """
     with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
         times, means = zip(*pool.map(one_run_of_each_function, range(1, cores() + 1)), strict=True)
     jax.config.update("jax_enable_x64", True)

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -82,9 +83,12 @@ def benchmark(
     if not isinstance(problems, Mapping):
         outcome.settings["dimension"] = len(next(iter(suite.values())).start)
     judge = Judge()
-    starts = _starts(suite, runs, seed, judge)
-    result = _simulate(contenders, suite, runs=runs, budget=budget, seed=seed, folder=folder)
-    outcome.data = _scores(result, suite, starts, tolerances, judge)
+    with ThreadPoolExecutor(1) as pool:
+        starts = pool.submit(_first_values, suite, _starts(suite, runs, seed), judge)
+        if isinstance(problems, Mapping):
+            starts.result()  # The user's own problems must pass first. COCO's judge can compile beside the methods.
+        result = _simulate(contenders, suite, runs=runs, budget=budget, seed=seed, folder=folder)
+    outcome.data = _scores(result, suite, starts.result(), tolerances, judge)
     outcome.results["runs"] = result.drop_vars(["iterate", "spent", "step"])
     outcome.notes += _method_notes(result, contenders) + _problem_notes(outcome.data, suite)
     outcome.draw()
@@ -103,15 +107,20 @@ def _layout(result: xr.Dataset, label: str) -> Layout:
     return read_layout(str(spelled), None)
 
 
-def _starts(suite: dict[str, Problem], runs: int, seed: int, judge: Judge) -> np.ndarray:
-    """The value where each run starts, as (problem, run). A problem that cannot be judged fails here, early."""
+def _starts(suite: dict[str, Problem], runs: int, seed: int) -> xr.Dataset:
+    """A result whose `theta` is where each run starts."""
     # A trace would not do, since some methods have moved before their first step. This one takes none.
     idle, sweep = SPSA2(1.0, 1.0, Rademacher()), {"theta0": {label: each.start for label, each in suite.items()}}
-    result = simulate(idle, _flat, None, runs=runs, steps=0, seed=seed, sweep=sweep).rename(theta0="problem")
+    result = simulate(idle, _flat, None, runs=runs, steps=0, seed=seed, sweep=sweep, backend="reference")
+    return result.rename(theta0="problem")
+
+
+def _first_values(suite: dict[str, Problem], starts: xr.Dataset, judge: Judge) -> np.ndarray:
+    """The value where each run starts, as (problem, run). A problem that cannot be judged fails here."""
     values = []
-    for (label, problem), points in zip(suite.items(), result["theta"].values, strict=True):
+    for (label, problem), points in zip(suite.items(), starts["theta"].values, strict=True):
         try:
-            values.append(judge.values(problem, _layout(result, label), points))
+            values.append(judge.values(problem, _layout(starts, label), points))
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"The problem {label!r} needs a noise-free value, from its objective or js.Problem's value=. {error}"
