@@ -161,7 +161,8 @@ def test_a_strategy_takes_the_steps_of_evosaxs_own_loop(name):
     np.testing.assert_allclose(ours, expected_path(name, 8, 6, WORD), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", quick_and_slow(algorithms.algorithms, {"LM_MA_ES"}))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", algorithms.algorithms)
 def test_every_strategy_keeps_its_shapes_and_float32(name):
     method, key, start = js.Evosax(name), jax.random.key(0), {"a": np.ones(4, np.float32), "b": np.float32(1)}
 
@@ -272,6 +273,7 @@ def measurements(problem, x):
     return jax.vmap(lambda index: problem.measure(x, Occasion(key, key, index, None)).value)(jnp.arange(20_000))
 
 
+@pytest.mark.slow
 def test_the_noisy_functions_have_cocos_quantiles(x64):
     """COCO's own generator misses its formulas by up to 0.04 in probability, so the next test is the sharp one."""
     levels = np.array(REFERENCES["levels"])
