@@ -18,7 +18,7 @@ from jaxsim.parts import streams
 from jaxsim.parts.base import Number, PyTree, describe, is_number, lists_as_arrays, static, whole
 from jaxsim.parts.extras import baseline_library
 from jaxsim.parts.schedules import check_schedule, value_at
-from jaxsim.tracing.libraries import library_code
+from jaxsim.tracing.user_code import library_code
 
 # Folded into a step's key, to give each of evosax's calls its own.
 INIT, ASK, TELL, SCATTER = range(4)

@@ -15,8 +15,8 @@ from jaxsim.objectives.coco_instances import MOST_INSTANCES, Peaks, coco_instanc
 from jaxsim.parts.base import Number, PyTree, describe, is_number, lists_as_arrays, static, whole
 from jaxsim.parts.extras import baseline_library
 from jaxsim.parts.layout import ravel
-from jaxsim.tracing.libraries import library_code
 from jaxsim.tracing.traced import Traced
+from jaxsim.tracing.user_code import library_code
 
 _GALLAGHER = "gallagher"
 _NO_NOISE = "none"

@@ -36,6 +36,11 @@ def user_code() -> contextlib.AbstractContextManager[Any]:
     return _cache_key(_reading.get())
 
 
+def library_code() -> contextlib.AbstractContextManager[Any]:
+    """Within the user's code, call in here what reads nothing of theirs but its arguments. JAX's caches then serve."""
+    return _cache_key(None)
+
+
 @contextlib.contextmanager
 def new_reading() -> Iterator[None]:
     """One pass over the user's code."""
