@@ -27,8 +27,8 @@ FORMAT_VERSION = 2
 _KIND = "jaxsim checkpoint"
 _NAME_IN_FOLDER = "checkpoint.npz"
 _TRIAL_TICKS = 3
-_TOLERANCE_POWER, _NUDGE_POWER = 0.4, 0.7  # Of the machine epsilon.
-_NUDGES, _NUDGE_MARGIN = (-3, -2, -1, 1, 2, 3), 10
+_TOLERANCE_POWER, _NUDGE_POWER = 0.4, 0.55  # Of the machine epsilon.
+_NUDGES, _NUDGE_MARGIN = 12, 10
 _SPOT_CHECKS = 8
 """How many saved iterates an objective with a callback is measured at."""
 _MOST_DIFFERENCES_SHOWN = 4
@@ -192,17 +192,21 @@ def _starts_alike(then: np.ndarray, now: Any, batch: Batch) -> bool:
     dtype = batch.plan.request.dtype
     if _agree(then, now, dtype):
         return True
-    nudge = float(np.finfo(dtype).eps) ** _NUDGE_POWER
-    nudged = [batch.trial(_TRIAL_TICKS, functools.partial(_nudged, times * nudge)) for times in _NUDGES]
-    return _agree(then, now, dtype, slack=_NUDGE_MARGIN * np.nan_to_num(np.abs(nudged - now), posinf=0).max())
+    size = np.abs(np.nan_to_num(now, posinf=0, neginf=0)).max()
+    nudge = functools.partial(_nudged, np.random.default_rng(0), float(np.finfo(dtype).eps) ** _NUDGE_POWER, size)
+    changes = [batch.trial(_TRIAL_TICKS, nudge) - now for _ in range(_NUDGES)]
+    return _agree(then, now, dtype, slack=_NUDGE_MARGIN * np.nan_to_num(np.abs(changes), posinf=0).max())
 
 
-def _nudged(share: float, numbers: Arrays) -> Arrays:
-    floats = {
-        path: np.asarray(number) for path, number in numbers.items() if jax.dtypes.issubdtype(number.dtype, np.floating)
-    }
-    starts = floats.keys() - without_start(floats).keys()  # They are often zero, which no factor changes.
-    return numbers | {path: np.asarray(x * (1 + share) + share * (path in starts)) for path, x in floats.items()}
+def _nudged(rng: np.random.Generator, share: float, size: float, numbers: Arrays) -> Arrays:
+    """Each float is changed at random by about this share of itself. A start, often zero, moves by that of `size`."""
+    nudged, starts = dict(numbers), numbers.keys() - without_start(numbers).keys()
+    for path, number in numbers.items():
+        if jax.dtypes.issubdtype(number.dtype, np.floating):
+            shares = share * rng.uniform(-1, 1, number.shape)
+            changed = number + shares * size if path in starts else np.asarray(number) * (1 + shares)
+            nudged[path] = np.asarray(changed, number.dtype)
+    return nudged
 
 
 def _agree(then: np.ndarray, now: Any, dtype: np.dtype, slack: float = 0.0) -> bool:

@@ -282,4 +282,4 @@ class Configured(Part):
 
 
 def _float_if_long(leaf: Any) -> Any:
-    return float(leaf) if isinstance(leaf, int | np.integer) and abs(leaf) > np.iinfo(np.int32).max else leaf
+    return float(leaf) if isinstance(leaf, int | np.integer) and abs(int(leaf)) > np.iinfo(np.int32).max else leaf
