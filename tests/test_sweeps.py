@@ -9,6 +9,7 @@ import xarray as xr
 from common import HALVING, ZIGZAG, busy_job, square, wavy
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 import jaxsim as js
 from jaxsim.engine.axes import read_axes
@@ -112,6 +113,15 @@ def test_one_swept_number_starts_every_coordinate_and_swept_settings_may_be_blan
     sweep = {"theta0": {"twos": 2, "given": [1, 2, 3]}, "method.step_size": [0.1], "method.gain": [0.1]}
     result = js.simulate(js.SPSA2(None, None, js.Uniform()), square, start, runs=1, steps=0, sweep=sweep)
     assert result["theta"].values.reshape(2, 3).tolist() == [[2, 2, 2], [1, 2, 3]]
+
+
+def test_whole_numbers_that_label_swept_arrays_are_plotted_as_numbers():
+    sweep = {"objective.spectrum": {rank: js.Quadratic.low_rank(4, rank).spectrum for rank in (1, 4)}}
+    result = js.simulate(
+        TWO, js.Quadratic.isotropic(4), np.ones(4), sweep=sweep, record={"m": js.Mean(square)}, **SMALL
+    )
+    ax = js.plots.scaling(result, "m", over="objective.spectrum", ax=Figure().add_subplot())
+    assert list(ax.lines[0].get_xdata()) == [1, 4]
 
 
 def test_a_window_that_a_budgets_steps_leap_over_is_announced():

@@ -30,7 +30,9 @@ class Axis:
 
     def coordinates(self) -> dict[str, Any]:
         """For xarray. A number labels its point. Arrays are numbered, and kept whole as `<path>.values`."""
-        coords: dict[str, Any] = {self.name: np.arange(len(self)) if self.labels is None else np.array(self.labels)}
+        coords: dict[str, Any] = {self.name: np.arange(len(self))}
+        if self.labels is not None:  # The attribute tells whole numbers from the positions of swept arrays.
+            coords[self.name] = (self.name, np.array(self.labels), {"labels": "given"})
         for path, values in self.values.items():
             name, numbers = storable(path), _stacked(values)
             has_own_labels = name == self.name and self.labels is not None

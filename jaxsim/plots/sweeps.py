@@ -77,7 +77,8 @@ def is_numeric(result: xr.Dataset, name: Any) -> bool:
 def _numbers_arrays(result: xr.Dataset, name: Any) -> bool:
     """Whether a coordinate only counts swept arrays. Floats, and numbers that stand for numbers, are the user's."""
     behind = result.coords.get(f"{name}.values")
-    return behind is not None and behind.ndim > result[name].ndim and result[name].dtype.kind in "iu"
+    could_be_positions = result[name].dtype.kind in "iu" and "labels" not in result[name].attrs
+    return could_be_positions and behind is not None and behind.ndim > result[name].ndim
 
 
 def labels(result: xr.Dataset, name: Any, digits: int = 6) -> list[str]:
