@@ -24,15 +24,15 @@ def spent(at):
     return js.Trace(lambda step: step.counts["evaluations"], at=at, whole_step=True)
 
 
-def zigzag(order):
-    return js.SPSA1(0.01, 0.1, js.ZigZag(js.Uniform(), order))
+def zigzag(order, exploration=None):
+    return js.SPSA1(0.001, 0.1, exploration or js.ZigZag(js.Uniform(), order))
 
 
 @pytest.mark.parametrize(
     ("path", "values", "alone"),
     [
         ("method", [ONE, TWO], lambda method: (method, square)),
-        ("method.exploration", [js.Uniform(), js.Sphere()], lambda kind: (js.SPSA1(0.01, 0.1, kind), square)),
+        ("method.exploration", [js.Uniform(), js.Sphere()], lambda kind: (zigzag(1, kind), square)),
         ("method.exploration.order", [1, 2], lambda order: (zigzag(order), square)),
         ("method.baseline", [None, 0.5], lambda rate: (zigzag(1).with_setting("baseline", rate), square)),
         ("objective", [js.Noisy(square, 0.1), js.Noisy(wavy, 0.1)], lambda objective: (zigzag(1), objective)),

@@ -127,7 +127,8 @@ def measured_excess(method, limit, start, steps, runs):
     result = js.simulate(
         method, wavy, start, runs=runs, steps=steps, record={"g": js.Mean(jax.grad(wavy), after=after)}
     )
-    return stats.mean(_spsa.sigma_samples(result["g"], limit, steps - after) / limit.covariance.item(), level=0.999)
+    gradient = result["g"] if "coord" in result["g"].dims else result["g"].expand_dims("coord", -1)
+    return stats.mean(_spsa.sigma_samples(gradient, limit, steps - after) / limit.covariance.item(), level=0.999)
 
 
 @pytest.mark.parametrize(
