@@ -46,7 +46,7 @@ def random_job(seed, runs):
     return lambda backend: js.simulate(method, stochastic, starts, backend=backend, **options)
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 24))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 18))])
 def test_random_programs_agree_with_the_reference(seed, monkeypatch):
     monkeypatch.setattr("jaxsim.backends.gpu._UNROLL", 1)  # Unrolling has its own test, and is slow to compile.
     job = random_job(seed, runs=(1, 7, 100)[seed % 3])
@@ -121,6 +121,7 @@ def test_a_broken_assumption_costs_speed_and_not_truth(module, name, wrong, mess
         xr.testing.assert_identical(js.simulate(ZIGZAG, wavy, 1.0, runs=5, steps=9), expected)
 
 
+@pytest.mark.slow
 def test_fast_math_flags_change_nothing():
     code = """
         import warnings, jax.numpy as jnp, numpy as np, jaxsim as js

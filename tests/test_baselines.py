@@ -155,6 +155,7 @@ def expected_path(*args, **changes):
 WORD = streams.run_words(0, np.arange(1))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", quick_and_slow(["CMA_ES", "PSO", "SV_Open_ES", "RandomSearch"], {"PSO"}))
 def test_a_strategy_takes_the_steps_of_evosaxs_own_loop(name):
     ours = path_of(js.Evosax(name, 8), wavy, 6, runs=3)[0, 1:]
@@ -259,6 +260,7 @@ def values_and_least_gap(problem, points):
     return jax.lax.map(problem, points), problem.gap(problem.x_opt)
 
 
+@pytest.mark.slow
 def test_the_exact_functions_have_cocos_values(x64):
     for problem in js.BBOB.suite(js.BBOB.EXACT, 3, [7]).values():
         values, least = values_and_least_gap(problem, np.array(REFERENCES["points"]))

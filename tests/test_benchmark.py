@@ -258,6 +258,7 @@ class Forked(js.Part):
         return jax.lax.switch(self.which, [lambda x, k=k: jnp.sin(k * jnp.outer(x, x)).sum() for k in range(1, 9)], x)
 
 
+@pytest.mark.slow
 def test_a_tile_keeps_to_one_point_where_the_sweep_chooses_a_branch(monkeypatch):
     tilings, build = [], Cpu.__init__
 

@@ -43,6 +43,7 @@ def wait_for(condition, process):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 def test_killed_runs_resume_to_the_same_bits(tmp_path):
     path = tmp_path / "job.ckpt"
     with start_python(JOB, path, 0, "during a write") as process:
@@ -57,6 +58,7 @@ def test_killed_runs_resume_to_the_same_bits(tmp_path):
     assert os.listdir(tmp_path) == ["job.ckpt"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_first(number, tmp_path):
     code = """
@@ -78,6 +80,7 @@ def test_a_signal_saves_first(number, tmp_path):
     xr.testing.assert_identical(busy_job(steps, checkpoint=tmp_path / "job"), busy_job(steps))
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_without_a_checkpoint():
     code = """
         import signal, common
@@ -170,6 +173,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     assert (done(path), os.listdir(tmp_path)) == (50, ["job"])
 
 
+@pytest.mark.slow
 def test_a_second_job_on_one_path_is_refused_at_its_start(tmp_path):
     path = tmp_path / "job"
     with start_python("import sys, common; common.busy_job(10**9, checkpoint=sys.argv[1])", path) as process:
@@ -211,6 +215,7 @@ def test_a_changed_callback_is_refused_even_if_its_first_steps_are_the_same(tmp_
         job(with_dip(0.0), steps=20)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_takes_more_runs_and_computes_only_those(tmp_path, monkeypatch):
     busy_job(runs=range(2, 5), checkpoint=tmp_path)
     advanced, advance_tile = set(), Batch.advance_tile

@@ -50,6 +50,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "runs"), [*((name, 150) for name in FUNCTIONS), *((name, 1) for name in ("products", "loops", "gradient"))]
 )

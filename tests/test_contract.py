@@ -39,7 +39,9 @@ def test_every_public_method_is_listed():
     assert public - set(METHODS) == {"Method", "MeasuringMethod", "CausalRay"}
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "SPSA1" else pytest.mark.slow) for name in METHODS]
+)
 def test_simulate_a_users_scan_and_ask_tell_take_the_same_steps(name):
     method, early = METHODS[name], 25
     record = {
@@ -88,6 +90,7 @@ def test_steps_keep_float32_with_jaxs_own_keys(name):
     assert state.x.dtype == np.float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["AdaptiveSPSA", "OperationalRay", "SteeredRay", "RandomPursuit"])
 def test_untuned_methods_work_in_float32_and_rest_at_the_optimum(name):
     method = getattr(js, name)()

@@ -19,6 +19,7 @@ def on_cpu(*args, **options):
     return busy_job(*args, devices=jax.devices("cpu")[:1], **options)
 
 
+@pytest.mark.slow
 def test_several_devices_agree_with_one_and_share_its_checkpoints(tmp_path):
     on_cpu(30, checkpoint=tmp_path / "job")
     code = """
@@ -102,6 +103,7 @@ def lowered_for_cuda(monkeypatch):
     return texts
 
 
+@pytest.mark.slow
 def test_the_gpu_loop_runs_in_pieces_and_lowers_for_cuda(lowered_for_cuda):
     # Whole blocks of unrolled steps, and a remainder.
     xr.testing.assert_allclose(busy_job(300, backend="gpu"), on_cpu(300), rtol=1e-9)

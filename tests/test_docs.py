@@ -16,7 +16,7 @@ import pytest
 import jaxsim as js
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
 WITH_EXAMPLES = [path for path in sorted(ROOT.glob("jaxsim/**/*.py")) if ">>>" in path.read_text(encoding="utf-8")]
 
 
@@ -27,7 +27,9 @@ def test_docstrings(path):
     assert outcome.attempted and not outcome.failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [README, *(pytest.param(page, marks=pytest.mark.slow) for page in MANUAL)], ids=lambda page: page.name
+)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     text, names = page.read_text(encoding="utf-8"), {"__name__": "example"}
     for target in re.findall(r"\]\(([^)#:]+)[)#]", text):

@@ -31,6 +31,7 @@ def test_format_1_results_are_reproduced_and_their_checkpoints_resume(name, tmp_
     assert js.unravel(stored)["a"].shape[-2:] == (3, 2)
 
 
+@pytest.mark.slow
 def test_a_format_1_checkpoint_is_resumed_from_its_state_and_takes_more_runs(tmp_path):
     """Both files were written by busy_job(steps=30, runs=3)."""
     xr.testing.assert_allclose(xr.load_dataset(FORMATS / "result-1.nc"), busy_job(30, runs=3), rtol=1e-9)
@@ -56,6 +57,7 @@ def test_a_format_1_sweep_over_an_integer_resumes_as_several_programs(tmp_path):
     assert resumed["diverged"].any() and not resumed["diverged"].all()
 
 
+@pytest.mark.slow
 def test_a_format_1_checkpoint_of_a_method_that_amplifies_rounding_resumes(tmp_path):
     path = shutil.copy(FORMATS / "1" / "checkpoint-sensitive.npz", tmp_path)
     with pytest.raises(js.CheckpointError, match="its first steps differ"):
@@ -64,6 +66,7 @@ def test_a_format_1_checkpoint_of_a_method_that_amplifies_rounding_resumes(tmp_p
     np.testing.assert_array_equal(samples.sensitive(21, checkpoint=path)["theta"], saved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", samples.MEASURING)
 def test_format_1_optimizers_go_on_as_they_would_have(name, tmp_path):
     method, expected = samples.METHODS[name], json.loads((FORMATS / "1" / "optimizers.json").read_text())[name]

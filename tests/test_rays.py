@@ -24,6 +24,7 @@ def one_move(method, runs=3):
     return result["direction"].values, result["length"].values, result["theta"].values
 
 
+@pytest.mark.slow
 def test_lengths_follow_their_equations():
     basis = np.array([[1.0, 1, 0, 0, 0], [2, 2, 0, 0, 0], [0, 0, 1, 0, 0]])
     projected, best = np.linalg.pinv(basis) @ basis @ G, 7 * (G @ G) / (H.trace() * (G @ G) + 2 * G @ H @ G)
@@ -60,6 +61,7 @@ def test_d_eff_by_differentiation(x64):
         assert js.theory.effective_dimension_at(objective, START) == pytest.approx(js.theory.effective_dimension(G, H))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [js.RayOracle(), js.AlphaRay(), js.GradientDescent(), js.PosteriorRay(1, delta=0.5)])
 @pytest.mark.parametrize(
     "objective", [lambda x: -square(x), lambda x: 0 * x.sum() + jnp.abs(x[0] + 9) - square(x) * 1e-3]
@@ -93,6 +95,7 @@ def lengths_with_a_ditch(method):
     return plain["s"][chosen], run(origin=plain["x"][chosen], u=plain["u"][chosen], depth=-1.0)["s"][chosen]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [js.OperationalRay(), js.PosteriorRay(3), js.SteeredRay(interval=3)])
 def test_the_loss_along_the_offered_direction_cannot_change_a_causal_length(method):
     before, after = lengths_with_a_ditch(method)
@@ -131,6 +134,7 @@ def test_counts(method, counts):
     assert (result["evaluations"], result["gradient_evaluations"], result["moves"]) == (*counts, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [js.OperationalRay(), js.SteeredRay()])
 def test_defaults_work_across_scales(method):
     loss = js.Objective(
@@ -171,6 +175,7 @@ def test_classifiers_give_the_negative_log_likelihood(x64):
     assert js.SoftmaxRegression(hidden, labels, 3)(last) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_default_digits_give_the_reference_figures():
     images, labels = js.load_digits()
     assert images.shape == (5_000, 784) and images.max() == 1 and len(set(labels[:100])) == 10

@@ -54,6 +54,7 @@ class Params(typing.NamedTuple):
     b: float
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [dict, Params])
 def test_pytrees_run_like_vectors_and_survive_netcdf(kind, tmp_path):
     start = kind(w=np.arange(4.0).reshape(2, 2), b=1)
@@ -75,6 +76,7 @@ def test_pytrees_run_like_vectors_and_survive_netcdf(kind, tmp_path):
     assert loaded["grad"].dims == ("run", "coord")
 
 
+@pytest.mark.slow
 @given(st.integers(1, 3_000), st.data())
 def test_records_agree_with_the_whole_path(steps, data):
     after = data.draw(st.integers(0, steps - 1))
@@ -251,6 +253,7 @@ def test_the_progress_bar_shows_the_time_left(capsys):
     assert "/10.0 [00:00<" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_importing_starts_no_backend():
     code = """
         import jax, jaxsim

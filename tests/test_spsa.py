@@ -75,6 +75,7 @@ def published_figure(kind, exploration, runs):
     return ((theta + 10 / 11) ** 2).mean(1) / (21 / 11) ** 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "first_column", "hadamard", "circulant", "mean", "sd"),
     [(js.SPSA2, 0, 1.601e-5, 2.474e-8, 5.8e-3, 2.5e-3), (js.SPSA1, 1, 2.770e-2, 8.225e-3, 8.6e-2, 3.7e-2)],

@@ -29,12 +29,14 @@ def directions(exploration, d, runs=2_000, steps=6, **options):
     return js.simulate(method, square, np.ones(d), runs=runs, steps=steps, record=record, **options)["xi"].values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(("exploration", "law"), [(js.Uniform(), stats.uniform(-1, 2)), (js.Gaussian(), stats.norm())])
 def test_draws_follow_their_law(exploration, law, dtype):
     assert stats.kstest(directions(exploration, 5, runs=10_000, dtype=dtype).ravel(), law.cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("exploration", "d", "variance"),
     [(js.Uniform(), 3, 1 / 3), (js.Gaussian(), 4, 1), (js.Sphere(), 3, 1 / 3), (js.Rademacher(), 35, 1)],
@@ -56,6 +58,7 @@ def test_zigzag_has_its_autocovariance_from_the_first_step(order, lags):
     assert_mean(xi[:, :1] * xi, np.array(lags) / 3)
 
 
+@pytest.mark.slow
 def test_draws_depend_on_seed_run_and_step_alone():
     many = directions(js.Gaussian(), 3, runs=3_000)
     np.testing.assert_allclose(directions(js.Gaussian(), 3, runs=5, steps=4), many[:5, :4], rtol=1e-14)

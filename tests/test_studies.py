@@ -47,6 +47,7 @@ def test_every_study_is_tested():
     assert set(SMALL) | {"variance"} == set(studies.catalogue())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in SMALL]
 )
@@ -68,6 +69,7 @@ def test_a_check_gives_a_finding_for_each_label():
         study.check("A claim", "σ = {sigma:g}", measured, along("sigma", {0.5: 1.0}), within=0.2)
 
 
+@pytest.mark.slow
 def test_escape_counts_a_diverged_run_as_a_miss_and_gives_a_gain_one_colour():
     study = studies.run("escape", runs=16, steps=1_000, eps=[0.1], scale=3.0)
     shares = {finding.case: finding.measured.value for finding in study.findings}
@@ -106,11 +108,13 @@ def test_a_released_checkpoint_that_is_not_read_is_named(tmp_path):
     assert (tmp_path / "deff-AlphaRay_2.npz").read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_escape_claims_nothing_if_no_run_leaves_the_first_basin():
     with pytest.raises(ValueError, match="No run found a better basin"):
         studies.run("escape", objective=lambda x: x @ x, start=[1.0], runs=8, steps=1_000, eps=[0.4])
 
 
+@pytest.mark.slow
 def test_variance_on_a_users_objective_resumes_and_never_overwrites(tmp_path, capsys):
     (tmp_path / "mine.py").write_text("import jax.numpy as jnp\ndef loss(x):\n    return jnp.sum((x + 1) ** 2) + 1\n")
     args = [
@@ -131,6 +135,7 @@ def test_variance_on_a_users_objective_resumes_and_never_overwrites(tmp_path, ca
     assert "--overwrite" in command(*args)
 
 
+@pytest.mark.slow
 def test_variance_says_when_and_why_a_schedule_is_not_asymptotic(tmp_path, capsys):
     assert (
         command(

@@ -70,6 +70,7 @@ def test_points_that_share_a_program_share_a_group_and_keep_their_numbers(points
         assert group.columns["method.step_size"].values.tolist() == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_a_sweep_over_the_dimension_is_padded_and_has_one_checkpoint(tmp_path):
     problems = {d: (js.Quadratic.isotropic(d), np.ones(d)) for d in (3, 1)}
 
@@ -207,6 +208,7 @@ def test_a_budget_gives_what_the_steps_that_fit_in_it_give(method):
         assert own["hit"] == np.where(((x**2).sum(1) < 4.9) & (cost <= budget), cost, np.inf).min()
 
 
+@pytest.mark.slow
 def test_one_budget_serves_methods_and_settings_of_any_cost(tmp_path):
     methods = {"two": TWO, "gradient": js.GradientDescent(0.1), "search": js.GradientDescent(optax.lbfgs())}
 
@@ -239,6 +241,7 @@ def test_a_budget_that_cannot_be_met_is_refused(method, message):
         js.simulate(method, square, [1, 2], runs=1, budget=100)
 
 
+@pytest.mark.slow
 def test_ranges_of_runs_merge_into_the_whole(tmp_path):
     first, second = busy_job(runs=range(3)), busy_job(runs=range(3, 6))
     second.to_netcdf(tmp_path / "second.nc")

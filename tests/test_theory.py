@@ -47,6 +47,7 @@ class Cubed(js.Independent):
         return jax.random.uniform(key, x.shape, x.dtype, -1, 1) ** 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "gain", "exploration", "sigma"),
     [
@@ -69,6 +70,7 @@ def test_theory_matches_the_methods_own_updates_at_the_root(kind, gain, explorat
     assert_mean(f[:, :, None] * f[:, None], limit.covariance)
 
 
+@pytest.mark.slow
 def test_the_jacobian_is_the_mean_fields_derivative_and_pytrees_work():
     method, step = _spsa.method(ZIGZAG, 0.3), 1e-5 * np.array([1, -2])
     limit = theory.analyze(method, skewed, [1, 1])
@@ -88,6 +90,7 @@ def test_quasi_monte_carlo_is_within_its_error_of_a_closed_form():
     assert limit.covariance.trace() == pytest.approx(exact.trace(), rel=0.03)
 
 
+@pytest.mark.slow
 def test_the_root_is_the_one_that_the_flow_reaches():
     def wells(x):
         return (x**2 - 1) ** 2
@@ -131,6 +134,7 @@ def measured_excess(method, limit, start, steps, runs):
     return stats.mean(_spsa.sigma_samples(gradient, limit, steps - after) / limit.covariance.item(), level=0.999)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("exploration", "step_size", "cause"), [(ZIGZAG, 1.0, "moves the iterate"), (IID, 0.0005, "too small")]
 )
@@ -144,6 +148,7 @@ def test_advice_agrees_with_simulation(exploration, step_size, cause):
         assert stats.verdict(excess, 0.8, 1.2) == ("holds" if outlook.asymptotic else "fails")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "cap", "start", "steps", "eps", "exploration", "reference"),
     [
@@ -160,6 +165,7 @@ def test_finite_run_reference_values(scale, cap, start, steps, eps, exploration,
     assert excess.low / 1.1 < reference < excess.high * 1.1  # The references are themselves good to 10%.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("exploration", "steps", "reference"), [(IID, 200_000, 2e-9), (ZIGZAG, 10**6, 0.95)])
 def test_centring_removes_the_large_term(exploration, steps, reference):
     method = _spsa.method(exploration, 0.01, js.PowerLaw(1, 0.6, cap=0.001), baseline=0.05)
@@ -195,6 +201,7 @@ def test_the_papers_schedule_swings_far_out_at_a_small_gain_and_comes_back():
     assert abs(path).max(1).min() > 1e60 and np.median(abs(path[:, -1])) < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("exploration", "slope", "noise"), [(IID, 1, 2), (ZIGZAG, 1.5, 3)])
 def test_centring_at_rate_one_scales_the_slope_and_the_noise(exploration, slope, noise):
     method = js.SPSA1(optax.set_to_zero(), 1.0, exploration, baseline=1.0)

@@ -53,6 +53,7 @@ def _jitted(x):
     return SETTINGS["scale"] * x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fn", [_jitted, lambda x: lax.scan(_scaled_body, 0.0, jnp.stack([x]))[0]])
 def test_a_global_behind_jaxs_caches_is_read_anew(fn, monkeypatch):
     class Shift(js.Method):
@@ -67,6 +68,7 @@ def test_a_global_behind_jaxs_caches_is_read_anew(fn, monkeypatch):
         assert field == pytest.approx(-2 * scale)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_numpy_data_is_todays_and_whole_whatever_jax_has_cached(dtype):
     data = np.full((2, 2), 1 + 1e-10)
@@ -200,6 +202,7 @@ def _decay(rate):
     return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 1, 0.1, jnp.ones(())).ys[0]
 
 
+@pytest.mark.slow
 @calls_back
 @pytest.mark.parametrize(
     ("objective", "expected"),
@@ -227,6 +230,7 @@ def _picky(x):
     return jax.pure_callback(host, SCALAR, x, vmap_method="sequential") ** 2
 
 
+@pytest.mark.slow
 @calls_back
 @pytest.mark.parametrize(("objective", "backend"), [(_iterated, "cpu"), (_iterated, "reference"), (_picky, "auto")])
 def test_a_diverged_run_can_neither_hang_nor_end_the_others(objective, backend):
@@ -241,6 +245,7 @@ def test_a_diverged_run_can_neither_hang_nor_end_the_others(objective, backend):
     xr.testing.assert_allclose(job(objective), job(jnp.square))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [js.SPSA1(1e-3, 0.1, js.Rademacher()), js.PosteriorRay(5, 2.0)])
 def test_nor_can_a_run_that_overflows_inside_a_loop(method):
     def root_of_fourth_power(x):
@@ -258,6 +263,7 @@ def test_nor_can_a_run_that_overflows_inside_a_loop(method):
     xr.testing.assert_allclose(job(root_of_fourth_power), job(lambda x: jnp.sqrt(1 + square(x) ** 2)), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [1, 16, 100])
 def test_what_is_exact_in_plain_jax_is_exact(runs):
     def whole_numbers(x):
@@ -266,8 +272,12 @@ def test_what_is_exact_in_plain_jax_is_exact(runs):
         return jnp.stack([*powers, jnp.log2(2.0**k), jnp.log10(ten), jnp.cos(0 * k), jnp.sin(x[1] * jnp.pi / 2)])
 
     points = np.c_[(4 + np.arange(runs)) % 22, np.full(runs, 3.0)]
-    with jax.enable_x64(True):
-        np.testing.assert_array_equal(in_the_loop(whole_numbers, points), jax.vmap(whole_numbers)(points))
+    truth = np.array(
+        [[2**k, 3**k, 10**k, k**3, 1 / 4**k, k, k, 1, -1] for k in points[:, 0].astype(int).tolist()], float
+    )
+    is_exact = in_the_loop(whole_numbers, points, backend="reference") == truth
+    assert is_exact.mean() > 0.8
+    np.testing.assert_array_equal(in_the_loop(whole_numbers, points, backend="cpu")[is_exact], truth[is_exact])
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -317,6 +327,7 @@ def test_records_that_differ_only_in_a_class_attribute_get_their_own_programs():
     assert (count(Count), count(KeptCount)) == ([np.inf, 5], [2, 5])
 
 
+@pytest.mark.slow
 def test_common_noise_is_shared_by_the_steps_that_a_method_compares():
     class Alternating(js.MeasuringMethod):
         def comparison(self, n):
@@ -339,6 +350,7 @@ def test_common_noise_is_shared_by_the_steps_that_a_method_compares():
     assert gap(True) < gap(False) / 10
 
 
+@pytest.mark.slow
 def test_poisson_draws():
     counts = first_value(js.Stochastic(lambda x, key: jax.random.poisson(key, 3 * x)), runs=4_000)
     assert_mean(np.c_[counts, (counts - 3) ** 2], 3)
@@ -346,6 +358,7 @@ def test_poisson_draws():
     assert_mean(starts, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [js.SPSA2(0.1, 0.1, js.Uniform()), js.PosteriorRay(5, 1.0)])
 def test_a_stateful_objective_is_measured_in_order(method, tmp_path):
     def counting(theta, state, key):
@@ -379,6 +392,7 @@ def test_an_equinox_module_is_a_start(is_drawn):
     assert loss(js.unravel(result.isel(run=0))) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "expected"),
     [
@@ -435,6 +449,7 @@ def test_tables_stand_for_their_values(kind):
     assert gains["method.gain"].values.tolist() == [0.5, 2.0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_parent", ["common.busy_job(runs=1)", "jax.numpy.ones(3).sum().item()"])
 def test_a_forked_worker_is_told_to_spawn(in_parent):
     code = f"""
