@@ -46,8 +46,8 @@ from . import theory as theory
 from .benchmarking.experiment import benchmark as benchmark
 from .benchmarking.problems import Problem as Problem
 from .benchmarking.report import Benchmark as Benchmark
+from .blackbox.course import Finished as Finished
 from .blackbox.minimize import minimize as minimize
-from .blackbox.optimizer import Finished as Finished
 from .blackbox.optimizer import Optimizer as Optimizer
 from .methods.adaptive import AdaptiveSPSA as AdaptiveSPSA
 from .methods.causal import CausalRay as CausalRay

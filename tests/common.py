@@ -74,3 +74,26 @@ def busy_job(steps=50, runs=301, seed=0, objective=wavy, eps=0.1, **options):
         return jnp.exp(7 * jax.random.normal(key, (2,)))
 
     return js.simulate(method, js.Noisy(objective, 0.1), start, runs=runs, steps=steps, seed=seed, **options)
+
+
+OPTIMUM = np.array([1.0, -2.0, 0.5])
+
+
+def bowl(x):
+    return np.sum([1, 3, 2] * (x - OPTIMUM) ** 2, -1)
+
+
+def logged(fun):
+    """The function, with a list of the `points` that it was called at."""
+
+    def wrapper(x, **keywords):
+        wrapper.points.append(x.copy())
+        return fun(x, **keywords)
+
+    wrapper.points = []
+    return wrapper
+
+
+def noisy(fun, sigma, seed=0):
+    rng = np.random.default_rng(seed)
+    return lambda x: fun(x) + sigma * rng.normal()

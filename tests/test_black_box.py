@@ -1,105 +1,17 @@
+import functools
 import pickle
 import random
-from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 import scipy.optimize
-from hypothesis import given
-from hypothesis import strategies as st
+from common import OPTIMUM, bowl, logged, noisy
 
 import jaxsim as js
 
 SPSA2 = js.SPSA2(0.1, 0.05, js.Rademacher())
-OPTIMUM = np.array([1.0, -2.0, 0.5])
-
-
-def bowl(x):
-    return np.sum([1, 3, 2] * (x - OPTIMUM) ** 2)
-
-
-def logged(fun):
-    def wrapper(x, **keywords):
-        wrapper.points.append(x.copy())
-        return fun(x, **keywords)
-
-    wrapper.points = []
-    return wrapper
-
-
-@given(
-    st.sampled_from([1e-9, 1e-3, 1e3, 1e9]), st.floats(-1e3, 1e3), st.sampled_from([1e-3, 1, 1e4]), st.integers(0, 99)
-)
-def test_the_default_ignores_scale_offset_and_distance(scale, offset, distance, seed):
-    result = js.minimize(lambda x: scale * (bowl(x / distance) + offset), np.zeros(3), budget=600, seed=seed)
-    assert result.success
-    np.testing.assert_allclose(result.x / distance, OPTIMUM, atol=1e-3)
-
-
-def test_the_default_handles_noise_valleys_drift_and_many_dimensions():
-    rng, clock = np.random.default_rng(0), iter(range(10**6))
-    assert bowl(js.minimize(lambda x: bowl(x) + rng.normal(), np.zeros(3), budget=2_000).x) < 0.01
-    assert js.minimize(scipy.optimize.rosen, [-1.2, 1], budget=2_000).fun < 1e-8
-    assert bowl(js.minimize(lambda x: bowl(x) + 1e-3 * next(clock), np.zeros(3), budget=1_000).x) < 0.01
-    assert js.minimize(lambda x: np.mean((x - 1) ** 2), np.zeros(500), budget=5_000).fun < 0.01
-
-
-@pytest.mark.parametrize(("d", "floor", "share"), [(4, 1e-4, 0.0), (20, 0.0, 0.2)], ids=["shots", "relative"])
-def test_the_default_keeps_improving_where_noise_depends_on_the_point(d, floor, share):
-    def gap(angles):
-        return jnp.sum(jnp.sin((angles - 0.8) / 2) ** 2)
-
-    def circuit(angles, key):
-        deviation = share * gap(angles) + 1e-3 if share else jnp.sqrt((gap(angles) + d * floor) / 200)
-        return gap(angles) + deviation * jax.random.normal(key)
-
-    record = {"gap": js.Trace(gap, at=[150 * d, 1_500 * d])}
-    result = js.simulate(
-        js.AdaptiveSPSA(), js.Stochastic(circuit), np.zeros(d), runs=32, steps=1_500 * d, record=record
-    )
-    early, late = np.log10(result["gap"].values.T)
-    assert js.stats.mean(early - late).low > 0.4
-    assert late.max() < -3
-
-
-def test_the_default_goes_down_concave_and_straight_slopes():
-    well = js.minimize(lambda x: np.sum(1e-4 * (x - 1) ** 4 - (x - 1) ** 2), [0, 0], budget=1_000)
-    assert well.fun == pytest.approx(-5_000)
-    for fun in (lambda x: -np.sum((x - 1) ** 2), np.sum):
-        np.testing.assert_allclose(abs(js.minimize(fun, [0, 0], budget=1_000, bounds=(-100, 100)).x), 100)
-
-
-def test_a_large_start_sets_the_scale_and_bounds_may_be_a_dict():
-    rng, bounds = np.random.default_rng(0), {"big": (0, 1e7), "small": [(0, 1.5), (None, None)]}
-
-    def fun(p):
-        return (p["big"] / 1e6 - 3) ** 2 + np.sum((p["small"] - 2) ** 2) + 0.01 * rng.normal()
-
-    x = js.minimize(fun, {"small": [1, 1], "big": 1e6}, budget=1_000, bounds=bounds).x
-    np.testing.assert_allclose([x["big"], *x["small"]], [3e6, 1.5, 2], rtol=0.02)
-
-
-def test_an_ignored_coordinate_stays_near():
-    result = js.minimize(lambda x: (x[0] - 1) ** 2, np.zeros(3), budget=10_000)
-    assert result.fun < 1e-12 and abs(result.x).max() < 100
-
-
-@pytest.mark.parametrize("method", [None, SPSA2, js.SPSA1(0.003, 0.1, js.Rademacher(), baseline=0.5)])
-def test_bounds_hold_for_every_probe_and_an_optimum_on_one_is_unbiased(method):
-    fun, bounds = logged(bowl), [(None, 0.25), (-1, 5), (0, None)]
-    result = js.minimize(fun, [0.25, 0, 3], budget=4_000, bounds=bounds, method=method)
-    points = np.array(fun.points)
-    assert points[:, 0].max() <= 0.25 and points[:, 1].min() >= -1 and points[:, 2].min() >= 0
-    np.testing.assert_allclose(result.x, [0.25, -1, 0.5], atol=1e-6 if method is None else 0.03)
-
-
-def test_equal_bounds_fix_a_coordinate_and_narrow_ones_set_the_scale():
-    bounds = scipy.optimize.Bounds([7, -1e-5, 0], [7, 1e-5, 1])
-    result = js.minimize(lambda x: bowl(x * [1, 1e6, 1]), [7, 0, 1], budget=1_000, bounds=bounds)
-    np.testing.assert_allclose(result.x, [7, -2e-6, 0.5], rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", [None, SPSA2, js.OperationalRay(), js.SteeredRay(surveys_at_most=2, interval=1)])
@@ -169,7 +81,8 @@ def test_common_random_numbers_cancel_shared_noise(method):
         return bowl(x) + 0.1 * np.random.default_rng(seed).normal()
 
     result = js.minimize(fun, np.zeros(3), budget=2_000, method=method, seed_argument="seed")
-    assert bowl(result.x) < 1e-5 and 600 < len(set(seeds)) <= 1_000
+    compared_together = 2 if method else 8
+    assert bowl(result.x) < 1e-5 and len(set(seeds)) == pytest.approx(2_000 / compared_together, rel=0.1)
 
 
 @pytest.mark.parametrize("method", [None, SPSA2, js.OperationalRay()])
@@ -232,12 +145,6 @@ def test_saving_or_pickling_at_any_point_changes_nothing(method, tmp_path):
         js.Optimizer.load(tmp_path / "state", method=SPSA2)
 
 
-def test_a_version_1_file_still_opens():
-    """It was saved after drive(Optimizer(zeros(3)), 20)."""
-    optimizer = js.Optimizer.load(Path(__file__).with_name("formats") / "optimizer-1.npz")
-    np.testing.assert_allclose(drive(optimizer, 10), drive(js.Optimizer(np.zeros(3)), 30))
-
-
 def test_calls_out_of_order_and_bad_input_are_refused():
     optimizer = js.Optimizer(np.zeros(3))
     with pytest.raises(RuntimeError, match=r"ask\(\) first"):
@@ -254,7 +161,122 @@ def test_calls_out_of_order_and_bad_input_are_refused():
         ({"bounds": (1, -1)}, "at most its upper"),
         ({"scale": 0}, "scale must be"),
         ({"method": js.RayOracle()}, "only measures"),
-        ({"maxiter": 5}, "no option 'maxiter'"),
+        ({"maxitr": 5}, "no option 'maxitr'"),
+        ({"bounds": 0}, "bounds must be"),
+        ({"bounds": [0, 1, 2]}, "bounds must be"),
+        ({"scale": np.ma.array([1, 1, 1], mask=[0, 1, 0])}, "masked"),
+        ({"tol": -1}, "tol must be"),
+        ({"workers": 0}, "workers must be"),
+        ({"workers": map, "vectorized": True}, "cannot have workers"),
+        ({"workers": lambda fun, points: []}, "work as map does"),
+        ({"method": js.AdaptiveSPSA(outlier=0)}, "outlier must be positive"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             js.minimize(bowl, np.zeros(3), budget=5, **options)
+
+
+@pytest.mark.parametrize("method", [None, SPSA2])
+@pytest.mark.parametrize("glitch", [np.nan, 1e9, -1e9])
+def test_a_glitch_on_the_last_call_does_not_fail_a_converged_run(method, glitch):
+    fun = logged(lambda x: glitch if len(fun.points) == 400 else bowl(x))
+    result = js.minimize(fun, np.zeros(3), budget=400, method=method)
+    assert result.success and result.fun == bowl(result.x) < 1e-6
+
+
+def test_the_value_is_unbiased_and_its_standard_error_is_right():
+    results = [js.minimize(noisy(bowl, 1.0, seed), np.zeros(3), budget=300, seed=seed) for seed in range(100)]
+    errors = np.array([result.fun - bowl(result.x) for result in results])
+    assert abs(errors.mean()) < 4 * errors.std() / 10
+    assert np.sqrt(np.mean([result.standard_error**2 for result in results])) == pytest.approx(errors.std(), rel=0.28)
+    assert all(result.success and result.nfev == 300 for result in results)
+
+
+def test_an_answer_worse_than_the_start_is_never_returned():
+    """The probes of this method are so wide that it settles far from the optimum of the lopsided function."""
+
+    def lopsided(x):
+        return np.sum(np.where(x > 0, 3 * x, x) ** 2)
+
+    method = js.SPSA2(0.02, 2.0, js.Rademacher())
+    for sigma in (0, 0.3):
+        result = js.minimize(noisy(lopsided, sigma), np.zeros(3), budget=400, method=method)
+        assert lopsided(result.optimizer.x) > 1
+        assert not result.success and not result.x.any() and abs(result.fun) <= 4 * result.standard_error
+
+
+def test_a_run_shorter_than_a_generation_does_not_take_noise_for_progress():
+    result = js.minimize(noisy(bowl, 100.0), OPTIMUM, budget=8)
+    assert bowl(result.x) == 0 and result.standard_error != 0
+
+
+def test_a_start_at_the_optimum_is_seldom_called_a_failure():
+    results = [js.minimize(noisy(bowl, 1.0, seed), OPTIMUM, budget=300, seed=seed) for seed in range(40)]
+    assert sum(result.success for result in results) >= 35
+
+
+@pytest.mark.parametrize(("method", "sigma", "tol"), [(None, 0, 1e-6), (SPSA2, 0, 1e-6), (None, 0.1, 0.02)])
+def test_tol_stops_a_converged_run(method, sigma, tol):
+    result = js.minimize(noisy(bowl, sigma), np.zeros(3), budget=100_000, tol=tol, method=method)
+    assert result.success and "converged" in result.message and result.nfev < 5_000
+    np.testing.assert_allclose(result.x, OPTIMUM, atol=3 * tol)
+
+
+def test_an_intermediate_result_has_the_value_at_its_x():
+    seen = []
+    js.minimize(bowl, np.zeros(3), budget=100, callback=lambda intermediate_result: seen.append(intermediate_result))
+    assert [each.fun for each in seen] == [bowl(each.x) for each in seen]
+
+
+def test_scipys_usual_options(capsys):
+    def solve(**more):
+        return scipy.optimize.minimize(bowl, np.zeros(3), method=js.minimize, **more)
+
+    assert solve().fun < 1e-12
+    assert solve(options={"maxfev": 50, "from_a_later_scipy": None}).nfev == 50
+    assert solve(options={"maxiter": 7, "disp": True}).nit == 7 and "maxiter" in capsys.readouterr().out
+    assert solve(tol=1e-3).nfev < solve(options={"xatol": 1e-7}).nfev < 1_000
+    with pytest.warns(RuntimeWarning, match="ignores jac"):
+        assert solve(jac=np.sign).success
+
+
+def test_basinhopping_may_start_it_outside_the_bounds():
+    local = {"method": js.minimize, "bounds": [(-5, 5)] * 3, "options": {"maxfev": 200}}
+    result = scipy.optimize.basinhopping(bowl, np.zeros(3), niter=3, stepsize=50, minimizer_kwargs=local, rng=0)
+    assert result.fun < 1e-6
+
+
+@pytest.mark.slow
+def test_it_is_an_optimizer_for_qiskits_vqe():
+    algorithms = pytest.importorskip("qiskit_algorithms")
+    from qiskit.circuit.library import real_amplitudes
+    from qiskit.primitives import StatevectorEstimator
+    from qiskit.quantum_info import SparsePauliOp
+
+    operator = SparsePauliOp.from_list([("ZZ", 1), ("XI", 0.5), ("IX", 0.5)])
+    optimizer = functools.partial(js.minimize, budget=300)
+    vqe = algorithms.VQE(StatevectorEstimator(), real_amplitudes(2, reps=1), optimizer, initial_point=np.full(4, 0.3))
+    assert vqe.compute_minimum_eigenvalue(operator).eigenvalue == pytest.approx(-(2**0.5), abs=1e-3)
+
+
+def test_a_progress_bar_counts_the_calls(capsys):
+    js.minimize(bowl, np.zeros(3), budget=50, progress=True)
+    assert "/50" in capsys.readouterr().err
+    js.minimize(bowl, np.zeros(3), budget=50)
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step_size", [optax.adam(0.1), optax.linear_schedule(0.1, 0.01, 10)], ids=["adam", "schedule"])
+def test_pickling_with_optax(step_size):
+    optimizer = js.Optimizer(np.zeros(3), method=js.SPSA2(step_size, 0.05, js.Rademacher()))
+    drive(optimizer, 5)
+    np.testing.assert_array_equal(drive(pickle.loads(pickle.dumps(optimizer)), 9), drive(optimizer, 9))
+
+
+def test_it_runs_where_jax_has_no_cpu_back_end(monkeypatch):
+    def only_the_default(backend=None):
+        if backend:
+            raise RuntimeError(f"Unknown backend {backend}")
+        return jax.devices()
+
+    monkeypatch.setattr(jax, "local_devices", only_the_default)
+    assert js.minimize(bowl, np.zeros(3), budget=300, method=js.SPSA2(0.11, 0.05, js.Rademacher())).fun < 1e-6

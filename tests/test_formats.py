@@ -1,6 +1,5 @@
 """Released files open whole, and go on as the code that wrote them would have."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -8,16 +7,18 @@ import format_samples as samples
 import numpy as np
 import pytest
 import xarray as xr
-from common import busy_job, wavy
+from common import bowl, busy_job, wavy
 
 import jaxsim as js
 
 FORMATS = Path(__file__).with_name("formats")
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsim.RunWarning")
+UNCHANGED = [name for name in samples.SIMULATIONS if name != "adaptive"]
+"""The default method has been rebuilt, so its files go on from their state, but not by the same steps."""
 
 
 def simulations(*quick):
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in samples.SIMULATIONS]
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in UNCHANGED]
 
 
 @pytest.mark.parametrize("name", simulations("centred", "diverging", "stochastic32"))
@@ -67,12 +68,44 @@ def test_a_format_1_checkpoint_of_a_method_that_amplifies_rounding_resumes(tmp_p
 
 
 @pytest.mark.slow
+def test_a_format_1_checkpoint_of_the_default_keeps_its_answer_records_and_scales(tmp_path):
+    path = shutil.copy(FORMATS / "1" / "checkpoint-adaptive.npz", tmp_path)
+    old, stored = dict(np.load(path)), xr.load_dataset(FORMATS / "1" / "result-adaptive.nc").fillna(np.inf)
+    xr.testing.assert_allclose(samples.simulation("adaptive", samples.SAVED_STEPS, checkpoint=path), stored)
+
+    samples.simulation("adaptive", samples.SAVED_STEPS + 1, checkpoint=path)
+    new, frame = dict(np.load(path)), "block0/carry/state.memory.learned.search.frame"
+    np.testing.assert_allclose(
+        3**0.5 * new[f"{frame}.width"][:, None, None] * new[f"{frame}.shape"],
+        old["carry/state.memory.frame.scale"][:, None, None] * old["carry/state.memory.frame.matrix"],
+    )
+    later = samples.simulation("adaptive", 400, checkpoint=path)
+    xr.testing.assert_allclose(later["path"], stored["path"])
+    assert (later["evaluations"] == 400).all() and abs(later["theta"]).max() < 0.01
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", samples.MEASURING)
-def test_format_1_optimizers_go_on_as_they_would_have(name, tmp_path):
-    method, expected = samples.METHODS[name], json.loads((FORMATS / "1" / "optimizers.json").read_text())[name]
-    optimizer = js.Optimizer.load(FORMATS / "1" / f"optimizer-{name}.npz", method=method)
-    assert optimizer.evaluations == samples.SAVED_CALLS and optimizer.pending is not None
-    optimizer.save(tmp_path / "again.npz")
-    assert "now/state.x" in np.load(tmp_path / "again.npz")
+def test_format_1_optimizers_keep_their_answer_bounds_counts_and_pending_point(name, tmp_path):
+    method, path = samples.METHODS[name], FORMATS / "1" / f"optimizer-{name}.npz"
+    old = np.load(path)["buffers"][0]
+    step, answer = old[0], old[5:8]
+    js.Optimizer.load(path, method=method).save(tmp_path / "again.npz")
     optimizer = js.Optimizer.load(tmp_path / "again.npz", method=method)
-    np.testing.assert_allclose(samples.drive(optimizer, samples.LATER_CALLS), expected, rtol=1e-9)
+    assert (optimizer.evaluations, optimizer.steps) == (samples.SAVED_CALLS, step - 1)
+    np.testing.assert_array_equal(samples.drive(optimizer, 0), answer)
+    assert np.isin([*optimizer.pending["a"], optimizer.pending["b"]], old).all()
+    # The optimum is on the bound of b. With constant steps, the SPSA methods keep moving about it.
+    np.testing.assert_allclose(samples.drive(optimizer, 1_000), [0, 0, 0.25], atol=1e-6 if name == "adaptive" else 0.15)
+
+
+def test_a_format_1_default_optimizer_keeps_its_learned_scales():
+    """It was saved after 20 values of `bowl`, from zero and with no bounds."""
+    old = np.load(FORMATS / "optimizer-1.npz")["buffers"][0]
+    matrix, factor = old[19:28].reshape(3, 3), old[28]
+    optimizer = js.Optimizer.load(FORMATS / "optimizer-1.npz")
+    frame = optimizer.state.memory.search.frame
+    np.testing.assert_allclose(3**0.5 * frame.width * frame.shape, factor * matrix)
+    for _ in range(200):
+        optimizer.tell(bowl(optimizer.ask()))
+    assert bowl(optimizer.x) < 1e-8

@@ -1,8 +1,6 @@
-"""Bounds and scales, as a smooth map from the method's unbounded coordinates to the user's.
+"""Bounds and scales: how a method, which works on x/scale and knows of no bounds, is kept inside them.
 
-Clipping probes would bias the answer beside a bound. Instead the space is folded: a coordinate that passes a bound
-is mirrored back, and within a margin the fold is a parabola. An optimum on a bound is then an ordinary smooth
-minimum, and every point lies inside. Away from the margins the map only scales. The idea is from Hansen's CMA-ES.
+Away from the bounds nothing is changed. Near one there are three ways, by what the method does with its points.
 """
 
 import dataclasses
@@ -11,77 +9,108 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.optimize import Bounds
+
+from jaxsim.methods.bounds import Bounds
+
+_START_PER_SCALE, _WIDTH_PER_SCALE = 10, 4
+_MARGIN = 1 / 8
+"""In scales, or in quarters of the width if that is less."""
+_SQUEEZE_ON_BOUND, _SQUEEZE_BEYOND = 0.2, 0.01
+
+
+def guessed_scale(x0: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """1, or a tenth of a larger start, and at most a quarter of the width. A power of 2, so scaling never rounds."""
+    half_width = np.where(high > low, high / 2 - low / 2, np.inf)
+    guess = np.minimum(np.maximum(abs(x0) / _START_PER_SCALE, 1), half_width / (_WIDTH_PER_SCALE / 2))
+    return 2 ** np.round(np.log2(guess))
 
 
 @dataclasses.dataclass(frozen=True)
 class Box:
+    """For a method that keeps to `bounds` by itself."""
+
     low: np.ndarray
     high: np.ndarray
     scale: np.ndarray
 
-    @classmethod
-    def of(cls, x0: np.ndarray, bounds: Any, scale: Any, *, fit_scale: bool) -> "Box":
-        """With `fit_scale`, the default scale is 1, or 1% of a larger start, and at most half the bounds' width."""
-        low, high = limits(bounds, x0.size)
-        if (outside := np.flatnonzero((x0 < low) | (x0 > high))).size:
-            i = outside[0]
-            raise ValueError(f"x0[{i}] = {x0[i]} is outside its bounds, {low[i]} to {high[i]}.")
-        if scale is None:
-            width = np.where(high > low, high - low, np.inf)
-            fitted = np.minimum(np.maximum(np.minimum(np.abs(x0), width) / 100, 1), width / 2)
-            scale = fitted if fit_scale else 1
-        scale = np.ravel(np.asarray(scale, float))
-        if scale.size not in (1, x0.size) or not np.all(np.isfinite(scale) & (scale > 0)):
-            raise ValueError(f"scale must be one positive number or {x0.size}, but it is {scale}.")
-        return cls(low, high, np.broadcast_to(scale, x0.shape))
+    @property
+    def bounds(self) -> Bounds:
+        """In the method's coordinates."""
+        with np.errstate(over="ignore"):
+            return Bounds(self.low / self.scale, self.high / self.scale)
 
     @property
-    def _margin(self) -> np.ndarray:
-        """Wide enough that the fold bends the objective no more than it bends by itself, so tuned steps stay stable."""
-        return np.where(self.high > self.low, np.minimum((self.high - self.low) / 4, self.scale), 1)
+    def is_open(self) -> bool:
+        return not (np.isfinite(self.low).any() or np.isfinite(self.high).any())
 
-    def inside(self, z: Array) -> Array:
-        """The user's point, for one point of the method's or for rows of them."""
-        low, high, margin, scale = (
-            np.broadcast_to(a, z.shape) for a in (self.low, self.high, self._margin, self.scale)
-        )
-        x = z * scale
-        has_low, has_high = np.isfinite(low), np.isfinite(high)
-        if not (has_low | has_high).any():
-            return x
-        left, right = np.where(has_low, low - margin, 0), np.where(has_high, high + margin, 0)
-        period = np.where(has_low & has_high, 2 * (right - left), 1)
-        x = jnp.where(has_low & has_high & ((x < left) | (x > right)), left + (x - left) % period, x)
-        x = jnp.where(has_low & (x < left), 2 * left - x, jnp.where(has_high & (x > right), 2 * right - x, x))
-        near_low, near_high = low + (x - left) ** 2 / (4 * margin), high - (x - right) ** 2 / (4 * margin)
-        return jnp.clip(jnp.where(x < low + margin, near_low, jnp.where(x > high - margin, near_high, x)), low, high)
+    @property
+    def margin(self) -> np.ndarray:
+        low, high = self.bounds
+        return _MARGIN * np.where(high > low, np.minimum(high / 4 - low / 4, 1), 1)
 
-    def outside(self, x: np.ndarray) -> np.ndarray:
-        """The method's point for a start. On a bound the fold is flat, so such a start moves in by margin/1000."""
-        margin = self._margin
-        from_low, from_high = (
-            2 * np.sqrt(margin * np.maximum(gap, margin / 1e3)) - margin for gap in (x - self.low, self.high - x)
-        )
-        with np.errstate(invalid="ignore"):
-            x = np.where(
-                x < self.low + margin, self.low + from_low, np.where(x > self.high - margin, self.high - from_high, x)
-            )
+    def start(self, x: np.ndarray) -> np.ndarray:
+        """The method's iterate for the user's point."""
         return x / self.scale
 
+    def answer(self, z: Array) -> Array:
+        """The user's point for the method's iterate."""
+        return jnp.clip(z * self.scale, self.low, self.high)
 
-def limits(bounds: Any, size: int) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        if isinstance(bounds, Bounds):
-            pairs = np.stack(np.broadcast_arrays(np.ravel(bounds.lb), np.ravel(bounds.ub)), 1).astype(object)
-        else:
-            pairs = np.array((None, None) if bounds is None else bounds, object)
-        low, high = np.broadcast_to(pairs, (size, 2)).T
-        low, high = (
-            np.array([end if v is None else v for v in side], float) for side, end in ((low, -np.inf), (high, np.inf))
-        )
-    except (TypeError, ValueError):
-        raise ValueError(f"bounds must be a scipy Bounds, or (low, high) for each of the {size} coordinates.") from None
-    if not np.all(low <= high):
-        raise ValueError(f"Each lower bound must be at most its upper bound, but they are {low} and {high}.")
-    return low, high
+    def probes(self, points: Array, z: Array) -> Array:
+        """The user's points for those that the method proposes from the iterate z."""
+        return self.answer(points)
+
+    def held(self, z: Array) -> Array:
+        """The iterate after a step."""
+        return z
+
+
+class SqueezingBox(Box):
+    """For a method that takes a slope from probes about its iterate, as SPSA does. They are squeezed to fit.
+
+    The iterate may pass a bound by a margin, and the answer is then on the bound. The further it is pressed, the
+    shorter are the probes across that bound, so that the steep slope there does not blur the other coordinates.
+    """
+
+    def probes(self, points: Array, z: Array) -> Array:
+        centre = self.bounds.clip(z)
+        depth = jnp.minimum(abs(z - centre) / self.margin, 1)
+        fit = self.bounds.fit(centre, points - z, _SQUEEZE_ON_BOUND * (_SQUEEZE_BEYOND / _SQUEEZE_ON_BOUND) ** depth)
+        is_free = (fit.squeeze == 1) & (fit.middle == z)
+        return self.answer(jnp.where(is_free, points, fit.middle + fit.squeeze * (points - z)))
+
+    def held(self, z: Array) -> Array:
+        low, high = self.bounds
+        return jnp.where(jnp.isfinite(z), jnp.clip(z, low - self.margin, high + self.margin), z)
+
+
+class FoldingBox(Box):
+    """For a method that compares values across rounds, as a line search does, and so needs one fixed function.
+
+    A coordinate that passes a bound is mirrored back, and within the margin the fold is a parabola. An optimum on
+    a bound is then an ordinary smooth minimum. The idea is from Hansen's CMA-ES.
+    """
+
+    def start(self, x: np.ndarray) -> np.ndarray:
+        """On a bound the fold is flat, so such a start moves in by a thousandth of the margin."""
+        (low, high), margin, z = self.bounds, self.margin, x / self.scale
+
+        def unfolded(gap: np.ndarray) -> np.ndarray:
+            return 2 * np.sqrt(margin * np.clip(gap, margin / 1e3, margin)) - margin
+
+        z_near_high = np.where(z > high - margin, high - unfolded(high - z), z)
+        return np.where(z < low + margin, low + unfolded(z - low), z_near_high)
+
+    def answer(self, z: Array) -> Array:
+        return super().answer(fold(z, self.bounds, self.margin))
+
+
+def fold(z: Any, bounds: Bounds, margin: np.ndarray) -> Array:
+    low, high = bounds
+    left, right = low - margin, high + margin
+    z = jnp.where(z < left, left + (left - z), jnp.where(z > right, right - (z - right), z))
+    # Only a point that is still outside goes round again: beside a very distant bound, the remainder would round.
+    width = jnp.asarray(right) - left
+    z = jnp.where((z < left) | (z > right), right - abs((z - left) % (2 * width) - width), z)
+    z_near_high = jnp.where(z > high - margin, high - (z - right) ** 2 / (4 * margin), z)
+    return jnp.where(z < low + margin, low + (z - left) ** 2 / (4 * margin), z_near_high)

@@ -10,19 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsim.blackbox.box import Box
+from jaxsim.blackbox.box import Box, FoldingBox, SqueezingBox
 from jaxsim.compiler.cache import cached, name_of
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.host import refuse_forked_process
+from jaxsim.methods.adaptive import AdaptiveSPSA
 from jaxsim.methods.base import Exchange, Info, Measured, MeasuringMethod, State
+from jaxsim.methods.bounds import broadcasting
+from jaxsim.methods.differences import Differencing
+from jaxsim.methods.generations import Generations
+from jaxsim.methods.spsa import SPSA
 from jaxsim.parts import streams
-from jaxsim.parts.base import PyTree
+from jaxsim.parts.base import check_parts, describe
+from jaxsim.parts.layout import Layout
 from jaxsim.parts.names import Arrays, from_arrays, named_leaves, to_arrays
 from jaxsim.tracing.graph import Graph
 from jaxsim.tracing.user_code import explained_tracing
 
 _HALF_WORD = np.uint64(32)
+_MACHINES_KEPT = 32
 
 
 class Desk(NamedTuple):
@@ -54,9 +61,8 @@ class Machine:
     buffer, and goes on to fill in the points of the next, so that a measurement costs one call.
     """
 
-    def __init__(self, method: MeasuringMethod, box: Box, like: PyTree) -> None:
-        refuse_forked_process()
-        self.method, self.box = method, box
+    def __init__(self, method: MeasuringMethod, box: Box, layout: Layout) -> None:
+        self.method, like = method, layout.unravel(np.zeros(layout.size))
         self.first_of_step = len(method.opening())
         self.rounds: list[Exchange] = [*method.opening(), *method.exchanges()]
         with jax.enable_x64(True), explained_tracing():
@@ -64,17 +70,69 @@ class Machine:
             state = jax.eval_shape(lambda key: method.first_state(like, key), key)
             self.layout = state.layout
             self.counts = [len(jax.eval_shape(each.ask, state, key, 1).points) for each in self.rounds]
+            self.can_overlap = [each.when for each in method.exchanges()] == [None]
+            self.box = self._suiting(box)
             self._like = _desk_shapes(state, max(self.counts))
             self._shapes = jax.eval_shape(to_arrays, self._like)
             names = list(named_leaves(self._like))
             ends = [0, *itertools.accumulate(self._shapes[name].size for name in names)]
             self.places = dict(zip(names, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
             self.size = ends[-1]
+            self.steps_per_update = self.counts[0] if isinstance(method, Generations) else 1
             self.begin = self._compile(self._begin)
             self.tell = [self._compile(functools.partial(self._tell, index)) for index in range(len(self.rounds))]
 
+    def _suiting(self, box: Box) -> Box:
+        """The way of keeping to the bounds that suits the method."""
+        if box.is_open or isinstance(self.method, Generations):
+            return box
+        probes_about_iterate = isinstance(self.method, SPSA | Differencing) or self.counts[self.first_of_step :] == [2]
+        return (SqueezingBox if probes_about_iterate else FoldingBox)(box.low, box.high, box.scale)
+
     def following(self, index: int) -> int:
         return index + 1 if index + 1 < len(self.rounds) else self.first_of_step
+
+    def read(self, buffer: np.ndarray, name: str) -> int:
+        """A count or a flag."""
+        return int(buffer[self.places[name].start])
+
+    def point(self, buffer: np.ndarray, row: int) -> np.ndarray:
+        size = self.places["answer"].stop - self.places["answer"].start
+        first = self.places["points"].start + row * size
+        return buffer[first : first + size]
+
+    def values(self, buffer: np.ndarray) -> np.ndarray:
+        return buffer[self.places["values"]]
+
+    def seed(self, buffer: np.ndarray, own: int | None = None) -> int:
+        """The common seed of the buffer's step. With `own`, that numbered one of a sequence which no step uses."""
+        high, low = map(int, buffer[self.places["word"]])
+        word = np.array([high << 32 | low], np.uint64)
+        position = int(self.method.comparison(self.read(buffer, "n"))) if own is None else 2**32 + own
+        return int(streams.splitmix(~word, position)[0]) >> 33
+
+    def first_buffer(self, start: np.ndarray, word: int) -> np.ndarray:
+        buffer = np.zeros(self.size)
+        buffer[self.places["word"]] = divmod(word, 2**32)
+        buffer[self.places["answer"]] = self.box.start(start)
+        return self.begin(buffer)
+
+    def merge(self, head: np.ndarray, before: np.ndarray, after: np.ndarray, lag: int) -> np.ndarray:
+        """The head, joined by a step from `before` to `after` that `lag` others have overtaken."""
+        with jax.enable_x64(True):
+            return np.array(self._merge(head, before, after, float(lag)))
+
+    @functools.cached_property
+    def _merge(self) -> Callable[..., Array]:
+        def merge(head: Array, before: Array, after: Array, lag: Array) -> Array:
+            desk, then, later = map(self._desk, (head, before, after))
+            if isinstance(self.method, Generations):
+                state = self.method.merge(desk.state, then.state, later.state, lag)
+            else:  # Steps from one state are averaged, which is never less stable than taking one of them.
+                state = desk.state.replace(x=desk.state.x + (later.state.x - desk.state.x) / (1 + lag))
+            return self._buffer(self._ask(self.first_of_step, desk._replace(state=state)))
+
+        return jax.jit(merge)
 
     @functools.cached_property
     def ask_again(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -102,25 +160,29 @@ class Machine:
 
     def read_state(self, buffer: np.ndarray) -> State:
         with jax.enable_x64(True):
-            return jax.device_get(from_arrays(self._like, self.unpack(buffer)).state)
+            return jax.device_get(self._desk(buffer).state)
+
+    def _desk(self, buffer: Any) -> Desk:
+        return from_arrays(self._like, self.unpack(buffer))
+
+    def _buffer(self, desk: Desk) -> Array:
+        arrays = to_arrays(desk)
+        return jnp.concatenate([jnp.ravel(jnp.asarray(arrays[name], float)) for name in self.places])
 
     def _compile(self, fn: Callable[[Desk], Desk]) -> Callable[[np.ndarray], np.ndarray]:
-        def on_buffer(buffer: Array) -> list[Array]:
-            arrays = to_arrays(fn(from_arrays(self._like, self.unpack(buffer))))
-            return [jnp.concatenate([jnp.ravel(jnp.asarray(arrays[name], float)) for name in self.places])]
-
-        graph = Graph.trace(on_buffer, np.zeros(self.size))
+        graph, cpu = Graph.trace(lambda buffer: [self._buffer(fn(self._desk(buffer)))], np.zeros(self.size)), _cpu()
 
         def on_words(words: Array) -> Array:  # As 32-bit words, the buffer passes whatever the caller's x64 is.
             buffer = lax.bitcast_convert_type(words, np.float64)
-            (out,) = as_one_kernel(graph, buffer)
+            (out,) = as_one_kernel(graph, buffer) if cpu else graph(buffer)
             return lax.bitcast_convert_type(out, np.uint32)
 
         def build() -> Any:
-            program = jax.jit(on_words, compiler_options=cpu_options(one_kernel=True, own_threads=True))
+            options = cpu_options(one_kernel=True, own_threads=True) if cpu else None
+            program = jax.jit(on_words, compiler_options=options)
             return program.lower(np.zeros((self.size, 2), np.uint32)).compile()
 
-        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        with jax.default_device(cpu):
             compiled = cached(name_of(graph, consts=True), build)
         return lambda buffer: np.array(compiled(buffer.view(np.uint32).reshape(-1, 2))).reshape(-1).view(np.float64)
 
@@ -135,16 +197,18 @@ class Machine:
 
         def propose() -> Array:
             points = jnp.asarray(exchange.ask(state, desk.key(), desk.n).points, float).reshape(-1, state.x.size)
-            return jnp.concatenate([self.box.inside(points), no_points[len(points) :]])
+            with broadcasting():
+                inside = self.box.probes(points, state.x) if len(points) else points
+            return jnp.concatenate([inside, no_points[len(points) :]])
 
         is_due = exchange.is_due(desk.n)
         points = propose() if is_due is True else lax.cond(is_due, propose, lambda: no_points)
         return desk._replace(
             is_due=jnp.asarray(is_due, bool),
             is_finite=desk.is_finite & jnp.isfinite(state.x).all() & jnp.isfinite(points).all(),
-            answer=self.box.inside(state.x),
+            answer=self.box.answer(state.x),
             points=points,
-            values=jnp.zeros_like(desk.values),
+            values=jnp.full_like(desk.values, jnp.nan),
         )
 
     def _tell(self, index: int, desk: Desk) -> Desk:
@@ -153,9 +217,39 @@ class Machine:
             return Measured(desk.values[: len(points)], objective_state, Info())
 
         state, info = self.rounds[index].hold(desk.state, desk.key(), desk.n, measure)
-        following = self.following(index)
+        state, following = state.replace(x=self.box.held(state.x)), self.following(index)
         n = desk.n + (following == self.first_of_step)
         return self._ask(following, desk._replace(n=n, state=state, is_finite=info.finite))
+
+
+def machine_for(method: Any, box: Box, layout: Layout) -> Machine:
+    """The machine that runs this method. The default is run a generation at a time."""
+    if not isinstance(method, MeasuringMethod):
+        raise TypeError(
+            f"A black box gives only values, so method must be one that only measures, such as js.SPSA1 or "
+            f"js.OperationalRay, but it is {describe(method)}."
+        )
+    check_parts(method)
+    refuse_forked_process()
+    if type(method) is AdaptiveSPSA:
+        constants = tuple((name, np.asarray(value).item()) for name, value in vars(method).items())
+        return _default_machine(constants, np.stack([box.low, box.high, box.scale]).tobytes(), layout)
+    return Machine(method, box, layout)
+
+
+@functools.lru_cache(_MACHINES_KEPT)
+def _default_machine(constants: tuple[tuple[str, Any], ...], box_bytes: bytes, layout: Layout) -> Machine:
+    """The default reads nothing but its constants, so a later call need not even trace it."""
+    box = Box(*np.frombuffer(box_bytes).reshape(3, -1))
+    return Machine(Generations(AdaptiveSPSA(**dict(constants)), None if box.is_open else box.bounds), box, layout)
+
+
+def _cpu() -> Any:
+    """None where JAX was told to use only an accelerator."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 def _desk_shapes(state: State, most_points: int) -> Desk:

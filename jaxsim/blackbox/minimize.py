@@ -1,30 +1,43 @@
 """`minimize`, for any Python callable."""
 
+import contextlib
 import inspect
 import math
-from collections.abc import Callable
-from typing import Any
+import numbers
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.optimize import OptimizeResult
+from tqdm import tqdm
 
-from jaxsim.blackbox.optimizer import Finished, Optimizer, as_value
+from jaxsim import host
+from jaxsim.blackbox.campaign import Campaign, Ending, Outcome, Status
+from jaxsim.blackbox.ledger import Ledger
+from jaxsim.blackbox.optimizer import Optimizer
+from jaxsim.blackbox.space import Space
+from jaxsim.blackbox.workers import Task, calling
 from jaxsim.methods.base import MeasuringMethod
 from jaxsim.parts.base import PyTree, whole
 from jaxsim.parts.streams import MAX_STEPS
 
-SPENT, STOPPED, DIVERGED, FAILING, INTERRUPTED = range(5)
-_MOST_FAILURES_IN_A_ROW = 200
-_KEPT_ITERATES = 200
-_RUNAWAY = 1e15
+_LEAST_BUDGET, _BUDGET_PER_COORDINATE = 1_000, 200
+_MOST_WORKERS = 4_096
+_NAME_IN_FOLDER = "minimize.npz"
+_BUDGETS = ("maxfev", "maxfun")
+_TOLERANCES = ("xatol", "fatol", "xtol", "ftol")
+_DERIVATIVES = ("jac", "hess", "hessp")
 
 
 def minimize(
-    fun: Callable[..., float],
+    fun: Callable[..., Any],
     x0: PyTree,
     *,
-    budget: int,
+    budget: int | None = None,
     bounds: Any = None,
     seed: int = 0,
     method: MeasuringMethod | None = None,
@@ -32,159 +45,164 @@ def minimize(
     args: Any = (),
     callback: Callable[..., Any] | None = None,
     target: float | None = None,
+    tol: float | None = None,
     seed_argument: str | None = None,
+    workers: int | Callable[..., Iterable[Any]] = 1,
+    vectorized: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
     **from_scipy: Any,
 ) -> OptimizeResult:
-    """Minimise `fun(x, *args)` with at most `budget` calls, the last of which measures the answer.
+    """Minimise `fun(x, *args)`, and check the answer against the start.
 
     `x0`, `bounds`, `seed`, `method` and `scale` are as in `Optimizer`. This function is also a method for
-    `scipy.optimize.minimize(fun, x0, method=jaxsim.minimize, options={"budget": ...})`.
+    `scipy.optimize.minimize(fun, x0, method=jaxsim.minimize)`, and so takes `maxfev`, `maxiter` and `disp`.
 
     Args:
+        budget: The most calls to make, the check included. By default 200 for each coordinate, and at least 1,000.
         callback: Called after each evaluation with the current answer, or with an `OptimizeResult` if its parameter
             is named `intermediate_result`. It stops the run by raising StopIteration or returning True.
         target: Stop once a measurement at the answer is at most this.
+        tol: Stop once the run has converged to within this.
         seed_argument: The keyword by which `fun` takes a seed. Values that the method compares get the same one.
+        workers: A number of processes, −1 for one on each core, or a function like `map`.
+        vectorized: Whether `fun` takes several points as the rows of one array, and returns a value for each.
+        checkpoint: A file that keeps every measurement. The same call resumes from it, and a larger budget goes on.
+        progress: Whether to show a bar. By default it appears after a second, in terminals and notebooks.
 
     Returns:
-        `x`, `fun`, `nfev`, `nit`, `success`, `status`, `message`, `failures`, the `optimizer` to go on with, and a
-        `history`: every value as `fun`, and up to 400 answers as `x`, after `nfev` evaluations. Ctrl-C returns this
-        too. If `fun` raises, the exception carries it as `.result`.
+        `x`, `fun` and its `standard_error`, `nfev`, `nit`, `success`, `status`, `message`, `failures`, the
+        `optimizer` to go on with, and a `history`: every value as `fun`, and up to 400 answers as `x`, after `nfev`
+        evaluations. Ctrl-C returns this too. If `fun` raises, the exception carries it as `.result`.
 
     >>> result = js.minimize(lambda x: 1e-3 * np.sum((x - 40) ** 2) + 7, np.zeros(3), budget=500)
     >>> result.x.round(3).tolist(), result.nfev, result.success
     ([40.0, 40.0, 40.0], 500, True)
     """
-    _refuse_unused(from_scipy)
-    budget, args = whole("budget", budget, 2, MAX_STEPS), args if isinstance(args, tuple) else (args,)
+    if "hessp" in from_scipy:  # SciPy's bounded methods move a start into the box, and `basinhopping` relies on it.
+        space = Space.of(x0)
+        x0 = space.point(np.clip(space.flat(x0), *space.limits(bounds)))
+    workers = _checked_workers(workers, vectorized)
     optimizer = Optimizer(x0, method=method, bounds=bounds, scale=scale, seed=seed)
-    run = _Run(optimizer, lambda x, seed: fun(x, *args, **({seed_argument: seed()} if seed_argument else {})))
+    limits = _limits(optimizer, budget, tol, from_scipy)
+    task = Task(fun, args if isinstance(args, tuple) else (args,), seed_argument)
+    with contextlib.ExitStack() as stack:
+        calls = stack.enter_context(calling(task, workers))
+        ledger = Ledger(
+            optimizer, optimizer.space.flat(x0), calls, takes_seeds=bool(seed_argument), vectorized=vectorized
+        )
+        if checkpoint is not None:
+            stack.enter_context(ledger.kept_in(_file_for(checkpoint)))
+        if progress or (progress is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+            options = {"unit": "call", "unit_scale": True, "leave": False, "delay": 0 if progress else 1}
+            ledger.bar = stack.enter_context(tqdm(total=limits.budget, initial=ledger.history.calls, **options))
+        at_once = math.inf if vectorized or callable(workers) else workers
+        result = _run(Campaign(ledger, *limits, target=target, listener=_as_listener(callback), workers=at_once))
+    if from_scipy.get("return_all"):
+        result.allvecs = list(result.history.x)
+    if from_scipy.get("disp"):
+        print(f"{result.message} fun = {result.fun:.6g} +/- {result.standard_error:.2g} after {result.nfev:,} calls.")
+    return result
+
+
+def _run(campaign: Campaign) -> OptimizeResult:
+    def unchecked(message: str) -> OptimizeResult:
+        ending = Ending(Status.INTERRUPTED, message)
+        return _result(campaign, Outcome(ending, campaign.answer(), campaign.estimate(), math.nan))
+
     try:
-        return run.finish(*run.search(budget, _as_listener(callback), target))
+        return _result(campaign, campaign.run())
     except KeyboardInterrupt:
-        return run.result(INTERRUPTED, "Interrupted.")
+        return unchecked("Interrupted.")
     except Exception as error:
-        error.result = run.result(INTERRUPTED, f"Stopped by {error!r}.")  # type: ignore[attr-defined]
-        error.add_note(f"The progress after {run.calls:,} evaluations is in this exception's .result.")
+        error.result = unchecked(f"Stopped by {error!r}.")  # type: ignore[attr-defined]
+        error.add_note(f"The progress after {campaign.history.calls:,} evaluations is in this exception's .result.")
         raise
 
 
-def _refuse_unused(options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if name not in ("jac", "hess", "hessp", "constraints"):
-            raise TypeError(f"minimize has no option {name!r}. It stops by budget=, target= or a callback.")
-        if value:
-            raise ValueError(f"minimize uses values and bounds alone, so it cannot honour {name}.")
+def _result(campaign: Campaign, outcome: Outcome) -> OptimizeResult:
+    history, optimizer = campaign.history, campaign.ledger.optimizer
+    return OptimizeResult(
+        x=optimizer.space.point(outcome.x),
+        fun=outcome.fun,
+        standard_error=outcome.standard_error,
+        nfev=history.calls,
+        nit=campaign.course.ended,
+        success=outcome.ending.status in (Status.SPENT, Status.STOPPED),
+        status=int(outcome.ending.status),
+        message=outcome.ending.message,
+        failures=sum(not math.isfinite(value) for value in history.values),
+        history=OptimizeResult(
+            fun=np.array(history.values),
+            nfev=np.array(history.answered_after),
+            x=optimizer.space.point(np.array(history.answers)),
+        ),
+        optimizer=optimizer,
+    )
 
 
-def _as_listener(callback: Callable[..., Any] | None) -> Callable[["_Run"], Any] | None:
+class _Limits(NamedTuple):
+    budget: int
+    most_updates: float
+    tol: float | None
+
+
+def _limits(optimizer: Optimizer, budget: int | None, tol: float | None, from_scipy: dict[str, Any]) -> _Limits:
+    """When to stop, from our options and SciPy's. Where several say, the strictest holds."""
+    given = {name: v for name, v in ({"budget": budget, "tol": tol} | from_scipy).items() if v is not None}
+    _refuse_unusable(given)
+    budgets = [whole(name, given[name], 2, MAX_STEPS) for name in ("budget", *_BUDGETS) if name in given]
+    tolerances = {name: given[name] for name in ("tol", *_TOLERANCES) if name in given}
+    for name, value in tolerances.items():
+        if not isinstance(value, numbers.Real) or not float(value) >= 0:
+            raise ValueError(f"{name} must be a number of at least 0, but it is {value!r}.")
+    most_updates = whole("maxiter", given["maxiter"], 0, MAX_STEPS) if "maxiter" in given else math.inf
+    if "maxiter" in given:  # Twice the most that these updates can take leaves room for the check.
+        default = min(2 * (most_updates + 1) * sum(optimizer.course.machine.counts), MAX_STEPS)
+    else:
+        default = max(_LEAST_BUDGET, _BUDGET_PER_COORDINATE * optimizer.space.layout.size)
+    return _Limits(int(min(budgets, default=default)), most_updates, min(tolerances.values(), default=None))
+
+
+def _refuse_unusable(given: dict[str, Any]) -> None:
+    known = ("budget", "tol", "maxiter", "disp", "return_all", "constraints", *_BUDGETS, *_TOLERANCES, *_DERIVATIVES)
+    for name, value in given.items():
+        if name not in known:
+            raise TypeError(f"minimize has no option {name!r}. It stops by budget=, tol=, target= or a callback.")
+        if name == "constraints" and value:
+            raise ValueError("minimize uses values and bounds alone, so it cannot honour constraints.")
+        if name in _DERIVATIVES and callable(value):
+            warnings.warn(f"minimize uses values alone, so it ignores {name}.", RuntimeWarning, stacklevel=4)
+
+
+def _checked_workers(workers: Any, vectorized: bool) -> Any:
+    if not callable(workers):
+        workers = (
+            host.cores() if workers == -1 else whole("workers", 1 if workers is None else workers, 1, _MOST_WORKERS)
+        )
+    if vectorized and workers != 1:
+        raise ValueError("A vectorized objective takes all its points at once, so it cannot have workers too.")
+    return workers
+
+
+def _file_for(checkpoint: str | os.PathLike[str]) -> Path:
+    path = Path(checkpoint).expanduser()
+    return path / _NAME_IN_FOLDER if path.is_dir() or os.fspath(checkpoint).endswith(("/", os.sep)) else path
+
+
+def _as_listener(callback: Callable[..., Any] | None) -> Callable[[Campaign], Any] | None:
     if callback is None:
         return None
     try:
         wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
     except ValueError:  # Some built-ins have no signature.
         wants_result = False
-    if not wants_result:
-        return lambda run: callback(run.optimizer.x)
-    return lambda run: callback(
-        intermediate_result=OptimizeResult(
-            x=run.optimizer.x, fun=run.values[-1], nfev=run.calls, nit=run.optimizer.steps
-        )
-    )
 
+    def listen(campaign: Campaign) -> Any:
+        x = campaign.ledger.optimizer.space.point(campaign.answer())
+        if not wants_result:
+            return callback(x)
+        so_far = OptimizeResult(x=x, fun=campaign.estimate(), nfev=campaign.history.calls, nit=campaign.course.ended)
+        return callback(intermediate_result=so_far)
 
-def _largest(x: PyTree) -> float:
-    return max(np.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(x))
-
-
-class _Run:
-    def __init__(self, optimizer: Optimizer, fun: Callable[[PyTree, Callable[[], int]], Any]) -> None:
-        self.optimizer, self.fun = optimizer, fun
-        self.calls, self.values = 0, list[float]()
-        self.iterates, self.stride = [(0, optimizer.x)], 1
-        self.best: tuple[float, PyTree] = (math.inf, optimizer.x)
-        self.final: float | None = None
-
-    def measure(self, x: PyTree, again: Callable[[], PyTree]) -> float:
-        """`fun` may write into x, so a point worth keeping is fetched `again`."""
-        self.calls += 1
-        self.values.append(value := as_value(self.fun(x, lambda: self.optimizer.common_seed)))
-        if -math.inf < value < self.best[0]:
-            self.best = value, again()
-        return value
-
-    def measure_answer(self) -> float:
-        return self.measure(self.optimizer.x, lambda: self.optimizer.x)
-
-    def search(self, budget: int, listener: Callable[["_Run"], Any] | None, target: float | None) -> tuple[int, str]:
-        optimizer, last_success, next_check = self.optimizer, 0, 0
-        while self.calls < budget - 1:
-            try:
-                value = self.measure(optimizer.ask(), lambda: optimizer.pending)
-            except Finished as reason:
-                return SPENT, str(reason)
-            optimizer.tell(value)
-            self._keep_iterate()
-            last_success = self.calls if math.isfinite(value) else last_success
-            if self.calls - last_success >= _MOST_FAILURES_IN_A_ROW:
-                return FAILING, f"The last {_MOST_FAILURES_IN_A_ROW} measurements were NaN or infinite."
-            try:
-                if listener and isinstance(answer := listener(self), bool | np.bool_) and answer:
-                    raise StopIteration
-            except StopIteration:
-                return STOPPED, "The callback stopped the run."
-            if target is not None and value <= target and next_check <= self.calls < budget - 1:
-                if (value := self.measure_answer()) <= target:
-                    self.final = value
-                    return STOPPED, "The target was reached."
-                next_check = self.calls + 10
-        return SPENT, "The budget was spent."
-
-    def _keep_iterate(self) -> None:
-        if self.calls >= self.iterates[-1][0] + self.stride:
-            self.iterates.append((self.calls, self.optimizer.x))
-            if len(self.iterates) >= 2 * _KEPT_ITERATES:
-                self.iterates, self.stride = self.iterates[::2], 2 * self.stride
-
-    def finish(self, status: int, message: str) -> OptimizeResult:
-        if self.optimizer.diverged:
-            return self.result(DIVERGED, "The method diverged.")
-        if status == FAILING:
-            return self.result(status, message)
-        if self.final is None:
-            self.final = self.measure_answer()
-        if _largest(self.optimizer.x) > _RUNAWAY * (1 + _largest(self.iterates[0][1])):
-            return self.result(
-                DIVERGED, "The iterate ran away. Is the objective bounded below, and the step size small?"
-            )
-        if not math.isfinite(self.final):
-            return self.result(FAILING, "The measurement at the answer was NaN or infinite.")
-        finite = np.array([value for value in self.values if math.isfinite(value)])
-        # Neighbouring values differ by about the noise, unless the run was moving fast at that time.
-        noise = min(np.median(np.abs(np.diff(part))) for part in (finite[:10], finite[-20:])) if len(finite) > 1 else 0
-        if self.final > finite[0] + 8 * noise + 1e-12 * abs(finite[0]):
-            return self.result(DIVERGED, "The run ended higher than it began.")
-        return self.result(status, message)
-
-    def result(self, status: int, message: str) -> OptimizeResult:
-        x, value = self.optimizer.x, math.nan if self.final is None else self.final
-        if status == DIVERGED:
-            (value, x), message = self.best, f"{message} x is the best point measured."
-        counts, iterates = zip(*self.iterates, strict=True)
-        history = {
-            "fun": np.array(self.values),
-            "nfev": np.array(counts),
-            "x": jax.tree.map(lambda *xs: np.stack(xs), *iterates),
-        }
-        return OptimizeResult(
-            x=x,
-            fun=value,
-            nfev=self.calls,
-            nit=self.optimizer.steps,
-            success=status in (SPENT, STOPPED),
-            status=status,
-            message=message,
-            failures=sum(not math.isfinite(value) for value in self.values),
-            history=OptimizeResult(history),
-            optimizer=self.optimizer,
-        )
+    return listen

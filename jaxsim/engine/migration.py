@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsim import storage
@@ -10,9 +11,11 @@ from jaxsim.engine import identity
 from jaxsim.engine.batch import Snapshot
 from jaxsim.engine.blocks import Block, Evidence
 from jaxsim.engine.plan import Plan
-from jaxsim.parts.names import Arrays
+from jaxsim.parts import streams
+from jaxsim.parts.names import Arrays, to_arrays
 from jaxsim.run.records import Mean
 
+_MEMORY = "state.memory."
 _NEVER = 2**31 - 1
 """Format 1's `diverged_at` for a run that has not diverged."""
 
@@ -34,6 +37,11 @@ def from_format_1(header: dict[str, Any], arrays: Arrays, plans: list[Plan]) -> 
         own_settings = settings | {path: now[path] for path in confirmed}
         evidence = Evidence(own_settings, {}, arrays["probe"] if points[0] == 0 else None, None)
         own_carry = _carry({name: array[lanes] for name, array in carry.items()}, plan, done)
+        if hasattr(plan.setup.method, "memory_from_format_1"):
+            # The method was rebuilt: it has more settings, and its first steps are no longer those that were saved.
+            added = {path: text for path, text in now.items() if path.startswith("method.")}
+            evidence = Evidence(added | own_settings, {}, None, None)
+            own_carry = _with_new_memory(own_carry, plan, runs, done)
         snapshot = Snapshot(done, own_carry, {name: samples[lanes] for name, samples in traces.items()}, ticks)
         blocks.append(Block(points, runs, evidence, snapshot))
     return blocks
@@ -55,6 +63,18 @@ def _confirmed_integer_sweeps(settings: dict[str, str], plans: list[Plan], runs:
             if is_regular and identity.spell(np.array(column)) == settings[path]:
                 confirmed.add(path)
     return confirmed
+
+
+def _with_new_memory(carry: Arrays, plan: Plan, runs: range, done: int) -> Arrays:
+    method: Any = plan.setup.method
+    old = {name.removeprefix(_MEMORY): array for name, array in carry.items() if name.startswith(_MEMORY)}
+    words = np.resize(streams.run_words(plan.request.seed, np.array(runs)), len(carry["taken"]))
+
+    def convert(old: Arrays, word: Any) -> Arrays:
+        return to_arrays(method.memory_from_format_1(old, streams.step_key(word, 0), done))
+
+    new = {_MEMORY + name: np.array(array) for name, array in jax.jit(jax.vmap(convert))(old, words).items()}
+    return {name: array for name, array in carry.items() if not name.startswith(_MEMORY)} | new
 
 
 def _carry(old: Arrays, plan: Plan, done: int) -> Arrays:

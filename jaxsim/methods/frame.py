@@ -1,54 +1,88 @@
-"""A learned frame for probing: a linear map from unit directions to offsets, and the order of the directions."""
+"""Where the default method probes: orthonormal directions, and a learned linear map from them to offsets."""
 
+import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxsim.methods.geometry import unit
 from jaxsim.parts import streams
-from jaxsim.parts.base import Number
 
 FULL_UP_TO = 200
-"""Above this dimension the map is diagonal, so that time and memory stay linear in d."""
+"""Above this dimension the map is diagonal, so that time and memory are linear in d."""
+_SWEEPS_PER_AXIS_SWEEP = 3
+_LARGEST_WRITTEN_OUT = 2**15
 
 
 class Frame(NamedTuple):
-    matrix: Array
-    """The offset of each axis as a row, or the diagonal."""
-    scale: Array
-    """A factor of the matrix, kept apart until the next step so that scaling need not touch every entry."""
-    direction: Array
-    offset: Array
-    """The direction, mapped."""
-    path: Array
-    """A fading sum of the recent steps, before mapping. It points along a valley."""
+    """The map from a unit direction u to the offset √d·width·(u·shape)."""
+
+    width: Array
+    """The root mean square of an offset's coordinates."""
+    shape: Array
+    """A matrix, or its diagonal. The mean square of its columns' lengths is 1."""
 
     @classmethod
-    def round(cls, radius: Number, key: Array, x: Array) -> "Frame":
-        matrix = radius * (jnp.eye(x.size, dtype=x.dtype) if x.size <= FULL_UP_TO else jnp.ones_like(x))
-        direction = unit(streams.signs(key, x.shape, x.dtype))
-        return cls(matrix, jnp.ones((), x.dtype), direction, radius * direction, jnp.zeros_like(x))
+    def round(cls, width: Array, d: int) -> "Frame":
+        shape = jnp.eye(d, dtype=width.dtype) if d <= FULL_UP_TO else jnp.ones(d, width.dtype)
+        return cls(width, shape)
 
-    def scaled(self, factor: Array) -> "Frame":
-        return Frame(self.matrix, self.scale * factor, self.direction, self.offset * factor, self.path / factor)
+    @property
+    def longest(self) -> Array:
+        """For each coordinate, the furthest that any offset moves it."""
+        lengths = jnp.linalg.norm(self.shape, axis=0) if self.shape.ndim == 2 else self.shape
+        return self.width * len(self.shape) ** 0.5 * lengths
 
-    def stepped(self, step: Array, stretch: Array) -> "Frame":
-        """After a step of so many offsets, with the current direction's offset lengthened by `stretch`."""
-        u = self.direction
-        change = jnp.outer(u, self.offset) if self.matrix.ndim == 2 else self.offset * u
-        path = self.path * (1 - 1 / (u.size + 2)) + step * u
-        matrix = self.scale * self.matrix + (stretch - 1) * change
-        return Frame(matrix, jnp.ones_like(self.scale), u, self.offset, path + (1 / stretch - 1) * (path @ u) * u)
+    def offsets(self, directions: Array) -> Array:
+        mapped = _product(directions, self.shape) if self.shape.ndim == 2 else directions * self.shape
+        return self.width * len(self.shape) ** 0.5 * mapped
 
-    def turned(self, key: Array, round_number: Array, spread: Array) -> "Frame":
-        """With the next direction. One in six follows the path. Of the others, three in four take the frame's axes
-        in turn, which learns scales in one sweep, and the fourth is a random ±1 vector, which learns rotations.
-        With `spread`, all of them are."""
-        d, dtype = self.path.size, self.path.dtype
-        other = round_number - round_number // 6
-        axis = (jnp.arange(d) == (other - other // 4) % d).astype(dtype)
-        u = jnp.where((other % 4 == 0) | spread, streams.signs(key, (d,), dtype) / d**0.5, axis)
-        u = jnp.where((round_number % 6 == 0) & (self.path @ self.path > 0), unit(self.path), u)
-        offset = u @ self.matrix if self.matrix.ndim == 2 else u * self.matrix
-        return self._replace(direction=u, offset=self.scale * offset)
+    def stretched(self, directions: Array, logs: Array) -> "Frame":
+        """With the offset of each of these orthonormal directions lengthened by the factor exp(log)."""
+        if self.shape.ndim == 2:
+            shape = self.shape + _product(directions.T, jnp.expm1(logs)[:, None] * _product(directions, self.shape))
+        else:
+            shape = self.shape * jnp.exp(logs @ directions**2)
+        size = jnp.sqrt(jnp.sum(shape**2) / len(shape))
+        return Frame(self.width * size, shape / size)
+
+
+def _product(rows: Array, matrix: Array) -> Array:
+    """A small product is written out, since a call to a library would split the compiled step into many kernels."""
+    is_small = rows.size * matrix.shape[1] <= _LARGEST_WRITTEN_OUT
+    return (rows[..., None] * matrix).sum(-2) if is_small else rows @ matrix
+
+
+def directions(key: Array, n: Array, count: int, path: Array) -> Array:
+    """`count` orthonormal rows for generation n. The generations of one sweep go through a whole basis.
+
+    The first sweep, and every third, takes the frame's axes, which learns the coordinates' scales. The others take
+    a random basis. Either is reflected so that its first row lies along the path, and every generation has that row.
+    """
+    d, dtype = path.size, path.dtype
+    if count == 1 == d:
+        return jnp.ones((1, 1), dtype)
+    sweep, place = divmod(n - 1, math.ceil((d - 1) / (count - 1)))
+    sign_key, shift_key = jax.random.split(jax.random.fold_in(key, sweep))
+    columns = (jnp.arange(d) + (jax.random.bits(shift_key, (), np.uint32) % d).astype(int)) % d
+    rows = jnp.append(0, 1 + _scattered(place * (count - 1) + jnp.arange(count - 1), d - 1))[:, None]
+    # The rows of the Hartley transform are orthonormal for any d, and each costs O(d).
+    angles = 2 * math.pi / d * (rows * columns % d).astype(dtype) + math.pi / 4
+    waves = (2 / d) ** 0.5 * jnp.sin(angles) * streams.signs(sign_key, (d,), dtype)
+    basis = jnp.where(sweep % _SWEEPS_PER_AXIS_SWEEP == 0, rows == columns, waves)
+    return _reflected(basis, jnp.where(sweep > 0, path, 0))
+
+
+def _scattered(index: Array, size: int) -> Array:
+    """A fixed permutation of range(size) that takes neighbours far apart, so that a generation samples the whole."""
+    stride = next(s for s in range(round(size * (5**0.5 - 1) / 2), size + 2) if math.gcd(s, size) == 1)
+    return index % size * stride % size
+
+
+def _reflected(basis: Array, target: Array) -> Array:
+    """Householder's reflection, which keeps the rows orthonormal and puts the first along the target."""
+    length = jnp.linalg.norm(target)
+    normal = basis[0] + jnp.where(basis[0] @ target < 0, -1, 1) * target / jnp.where(length > 0, length, 1)
+    return basis - 2 * jnp.outer(basis @ normal, normal) / (normal @ normal)

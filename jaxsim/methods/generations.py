@@ -1,0 +1,213 @@
+"""The default method a generation at a time: its points, its safeguards and its answer."""
+
+import math
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsim.methods import parabolas
+from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
+from jaxsim.methods.bounds import Bounds, broadcasting
+from jaxsim.methods.frame import Frame, directions
+from jaxsim.methods.parabolas import CENTRE, FIRST_PROBE, REPEAT, Reading
+from jaxsim.methods.search import Search, advance, pace, rms, smoothing_rate
+from jaxsim.parts import streams
+from jaxsim.parts.base import PyTree
+
+if TYPE_CHECKING:
+    from jaxsim.methods.adaptive import AdaptiveSPSA
+
+_ROOM_KEPT = 0.1
+"""The share of its distance to a bound that a step leaves, and of a width that a first centre keeps from one."""
+_LEAST_SQUEEZE = 0.15
+"""Under noise, probes beside a bound keep this much of their length, or they would measure nothing."""
+_HASTE = 6
+"""A squeezed probe sees a smaller slope. So without noise, a step is squeezed this many times less."""
+_ROUNDINGS_AT_REST, _AGE_AT_REST = 256, 4
+"""A search without noise is over when its values differ by so few roundings, and it is no younger than this."""
+_RESTART_WIDTHS = 3
+"""Restarts take 2, 4 and 8 times the problem's scale in turn."""
+
+
+class Memory(NamedTuple):
+    search: Search
+    last_centre: Array
+    last_value: Array
+    lowest: Array
+    """The lowest value so far. Without noise, its point is the answer."""
+    restarts: Array
+    start: Array
+    key: Array
+
+
+class Probes(NamedTuple):
+    points: Array
+    directions: Array
+    squeeze: Array
+    """By coordinate, the share of the offsets that fitted within the bounds."""
+
+
+class Generations(MeasuringMethod):
+    """A step measures the last centre again, the centre, and pairs of probes on either side of it."""
+
+    method: "AdaptiveSPSA"
+    bounds: Bounds | None = None
+    takes_failures: ClassVar[bool] = True
+
+    def pairs(self, d: int) -> int:
+        return min(d, self.method.pairs or 2 + int(1.5 * math.log(d)))
+
+    def size(self, d: int) -> int:
+        return FIRST_PROBE + 2 * self.pairs(d)
+
+    def remember(self, x: Array, key: Array) -> Memory:
+        # Probes that begin too narrow soon widen, but ones too wide may have left the start's basin for good.
+        zero, width = jnp.zeros((), x.dtype), self.method.radius / 2
+        return Memory(
+            search=Search.new(self._inset(x, width), width),
+            last_centre=x,
+            last_value=zero + jnp.nan,
+            lowest=zero + jnp.inf,
+            restarts=zero,
+            start=x,
+            key=key,
+        )
+
+    def propose(self, state: State, key: Array, n: Array) -> Proposal:
+        probes = self.probes(state.memory, n)
+        return Proposal(probes.points, probes)
+
+    @broadcasting()
+    def probes(self, memory: Memory, n: Array) -> Probes:
+        search, d = memory.search, memory.start.size
+        units = directions(memory.key, n, self.pairs(d), search.path)
+        offsets, middle, squeeze = search.frame.offsets(units), search.centre, jnp.ones_like(search.centre)
+        if self.bounds is not None:
+            middle, squeeze = self.bounds.fit(middle, offsets, _LEAST_SQUEEZE * (1 - search.gain))
+        pairs = middle + squeeze * jnp.stack([offsets, -offsets], 1)
+        points = jnp.concatenate([memory.last_centre[None], middle[None], pairs.reshape(-1, d)])
+        return Probes(points, units, squeeze)
+
+    @broadcasting()
+    def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
+        """A value of +inf is a failure, and NaN is one that never came."""
+        limits = jnp.finfo(values.dtype)
+        largest = limits.max * limits.eps  # So that no sum overflows.
+        values = jnp.where(jnp.isinf(values), jnp.inf, jnp.clip(values, -largest, largest))
+        reading = parabolas.read(values, state.memory.search.levels, self.method.outlier)
+        onward = self._onward(state, memo, values, reading, n)
+        memory = _either(self._has_overshot(state.memory, values), self._retreat(state.memory, values), onward)
+        known = jnp.where(jnp.isnan(values), jnp.inf, values)
+        state = self._answered(state.replace(memory=memory), memo.points[known.argmin()], known.min())
+        return self._restarted_if_at_rest(state, reading), Info()
+
+    def _inset(self, x: Array, width: Array) -> Array:
+        return x if self.bounds is None else self.bounds.inset(_ROOM_KEPT * width).clip(x)
+
+    def _scale(self, state: State) -> Array:
+        return jnp.maximum(self.method.radius, rms(state.x - state.memory.start) / 2)
+
+    def _onward(self, state: State, probes: Probes, values: Array, reading: Reading, n: Array) -> Memory:
+        memory, old = state.memory, state.memory.search
+        is_start_twice = (n == 1) & (probes.points[CENTRE] == probes.points[REPEAT]).all()
+        difference = abs(values[REPEAT] - jnp.where(is_start_twice, values[CENTRE], memory.last_value))
+        noise = parabolas.next_noise(old.levels.noise, difference, values, reading, smoothing_rate(self.method, old))
+        old = old._replace(levels=old.levels._replace(noise=noise))
+        if self.bounds is not None:
+            # A coordinate that is squeezed beside a bound still bends as the frame expects, though no probe shows it.
+            unseen = (1 - probes.squeeze**2) * (old.frame.offsets(probes.directions) / old.frame.longest) ** 2
+            reading = reading._replace(curvatures=reading.curvatures + old.levels.curvature * unseen.sum(1))
+        new = advance(self.method, old, probes.directions, reading, self._scale(state))
+        if self.bounds is not None:
+            new = _within(self.bounds, old, new, probes.squeeze)
+        return memory._replace(search=new, last_centre=probes.points[CENTRE], last_value=values[CENTRE])
+
+    def _has_overshot(self, memory: Memory, values: Array) -> Array:
+        """Whether the new centre failed, or is far above both measurements of the last one."""
+        allowed = jnp.fmax(values[REPEAT], memory.last_value) + self.method.outlier * sum(memory.search.levels)
+        has_failed = (values[CENTRE] == jnp.inf) & jnp.isfinite(values[REPEAT])
+        return has_failed | ((memory.search.age > 0) & (values[CENTRE] > allowed))
+
+    def _retreat(self, memory: Memory, values: Array) -> Memory:
+        """Back to the last centre, with the probes narrowed as after a step that gained nothing."""
+        search, d = memory.search, memory.start.size
+        narrowing = jnp.exp(-self.method.width_rate * pace(self.pairs(d), d) * self.method.success)
+        frame = search.frame._replace(width=narrowing * search.frame.width)
+        search = search._replace(centre=memory.last_centre, frame=frame, promised=jnp.zeros_like(search.promised))
+        return memory._replace(search=search, last_value=values[REPEAT])
+
+    def _answered(self, state: State, best: Array, lowest: Array) -> State:
+        """The answer is the best point if there is no noise, and otherwise a running mean of the centres."""
+        memory, search, d = state.memory, state.memory.search, state.x.size
+        weight = self.method.averaging * search.gain * self.pairs(d) / d
+        mean = state.x + weight / jnp.maximum(weight, 1 - search.gain) * (search.centre - state.x)
+        best = jnp.where(lowest < memory.lowest, best, state.x)
+        memory = memory._replace(lowest=jnp.minimum(lowest, memory.lowest))
+        return state.replace(x=jnp.where(search.levels.noise > 0, mean, best), memory=memory)
+
+    def _restarted_if_at_rest(self, state: State, reading: Reading) -> State:
+        """A search that has converged can gain nothing more, so the rest of the budget looks further afield."""
+        memory, search, scale = state.memory, state.memory.search, self._scale(state)
+        is_level = reading.is_known.all() & (reading.spread <= _ROUNDINGS_AT_REST * reading.rounding)
+        has_closed_in = (search.frame.width < scale) & (search.age >= _AGE_AT_REST)
+        fresh = Search.new(self._inset(state.x, scale), scale * 2 ** (1 + memory.restarts % _RESTART_WIDTHS))
+        restarted = memory._replace(search=fresh, restarts=memory.restarts + 1)
+        return state.replace(memory=_either(is_level & has_closed_in & (search.levels.noise == 0), restarted, memory))
+
+    def merge(self, now: State, before: State, after: State, lag: Array) -> State:
+        """Join a generation that led from `before` to `after`, while `lag` others led from `before` to `now`."""
+        d = now.x.size
+        search = _merged(now.memory.search, before.memory.search, after.memory.search, lag, self.pairs(d) / d)
+        if self.bounds is not None:
+            search = search._replace(centre=_short_of(self.bounds, now.memory.search, search.centre))
+        is_same_search = now.memory.restarts == before.memory.restarts
+        has_advanced = is_same_search & (after.memory.search.age > before.memory.search.age)
+        memory = _either(has_advanced, now.memory._replace(search=search), now.memory)
+        memory = _either(after.memory.restarts > now.memory.restarts, after.memory, memory)
+        state = now.replace(memory=memory._replace(lowest=now.memory.lowest))
+        return self._answered(state, after.x, after.memory.lowest)
+
+
+def _short_of(bounds: Bounds, search: Search, goal: Array) -> Array:
+    """The goal, or as far toward it as leaves some room. On a bound, exact probes could not move off it again."""
+    reach = 1 - _ROOM_KEPT * search.gain
+    return search.centre + jnp.clip(
+        goal - search.centre, reach * (bounds.low - search.centre), reach * (bounds.high - search.centre)
+    )
+
+
+def _within(bounds: Bounds, old: Search, new: Search, squeeze: Array) -> Search:
+    """A step is squeezed as its probes were, and probes that fill the box grow no further."""
+    squeeze = jnp.where(old.levels.noise > 0, squeeze, jnp.minimum(_HASTE * squeeze, 1))
+    widest = jnp.maximum(old.frame.width, (bounds.high / 2 - bounds.low / 2).max())
+    return new._replace(
+        centre=_short_of(bounds, old, old.centre + squeeze * (new.centre - old.centre)),
+        frame=new.frame._replace(width=jnp.minimum(new.frame.width, widest)),
+    )
+
+
+def _merged(now: Search, before: Search, after: Search, lag: Array, share: float) -> Search:
+    """Each generation explores `share` of the space, so about that share of the others' move is in this one's too."""
+    weight = 1 / (1 + lag * share)
+
+    def changed_alike(value: Array, old: Array, new: Array) -> Array:
+        return jnp.where(old > 0, value * (new / old) ** weight, jnp.maximum(value, new))
+
+    relevance = jnp.minimum(now.frame.width / before.frame.width, 1)
+    step = after.centre - before.centre - share * before.gain * (now.centre - before.centre)
+    shape = now.frame.shape + weight * (after.frame.shape - before.frame.shape) * relevance
+    return Search(
+        centre=now.centre + relevance * step,
+        frame=Frame(changed_alike(now.frame.width, before.frame.width, after.frame.width), shape),
+        gain=jnp.minimum(changed_alike(now.gain, before.gain, after.gain), 1),
+        path=now.path + (after.path - now.path) / (1 + lag),
+        levels=jax.tree.map(changed_alike, now.levels, before.levels, after.levels),
+        promised=now.promised,
+        age=now.age + 1,
+    )
+
+
+def _either(condition: Array, first: Memory, second: Memory) -> Memory:
+    return jax.tree.map(lambda a, b: a if streams.is_key(a) else jnp.where(condition, a, b), first, second)

@@ -1,0 +1,111 @@
+"""From one generation's values to a slope and a curvature for each pair, whatever outliers and failures they hold."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsim.parts.base import Number
+
+REPEAT, CENTRE, FIRST_PROBE = range(3)
+"""The order of a generation's points: the last centre again, the centre, and pairs of probes, plus and minus."""
+_VAST = 1e4
+_LEAST_NOISE = 1e-4
+"""Of the values' spread. An estimate that moves by factors must not reach zero."""
+_LARGEST_FALL, _LARGEST_RISE = 0.05, 3.0
+"""The limits on one sample, as multiples of the running estimate that it joins."""
+
+
+class Levels(NamedTuple):
+    """Running means of sizes, in the objective's units."""
+
+    curvature: Array
+    slope: Array
+    noise: Array
+    """The difference between two measurements of one centre. It is 0 until two have differed."""
+
+
+class Reading(NamedTuple):
+    slopes: Array
+    curvatures: Array
+    is_known: Array
+    """Whether either probe of the pair was usable."""
+    spread: Array
+    """How far the values lie from their median: most of them, or the centre's if that is further."""
+    rounding: Array
+    """About the smallest difference that the values can show."""
+    ceiling: Array
+    """No usual slope or curvature is above this. So one that a penalty has inflated is forgotten at once."""
+    fall: Array
+    """From the last centre to this one."""
+
+
+def median(values: Array) -> Array:
+    """The upper median of the finite values, or 0. Counting needs no sort, which would cost more at this size."""
+    is_finite = jnp.isfinite(values)
+    at_least = (is_finite & (values >= values[:, None])).sum(1)
+    is_low_enough = is_finite & (2 * at_least >= is_finite.sum())
+    return jnp.where(is_finite.any(), jnp.where(is_low_enough, values, -jnp.inf).max(), 0)
+
+
+def read(values: Array, levels: Levels, outlier: Number) -> Reading:
+    """The parabola through each pair and the centre.
+
+    A probe that failed, or is out of all proportion to its partner, is replaced by the value that a parabola of the
+    usual curvature would have there. So spikes, cliffs and penalties neither throw the step nor bias it.
+    """
+    middle, limits = median(values), jnp.finfo(values.dtype)
+    spread = median(abs(values - middle))
+    base = _value_at_centre(values, middle, outlier * (spread + levels.curvature + levels.noise), levels.curvature)
+    rises = (values[FIRST_PROBE:] - base).reshape(-1, 2)
+    partners, ceiling = rises[:, ::-1], outlier * _largest_ordinary(rises, levels.noise)
+    usual = jnp.minimum(jnp.where(levels.curvature > 0, levels.curvature, median(abs(rises.sum(1)))), ceiling)
+    # Without noise a very low value is a discovery, and only a very high one is wild.
+    size = jnp.where(levels.noise > 0, abs(rises), rises)
+    is_wild = ~jnp.isfinite(rises) | (size > outlier * (abs(partners) + usual / 2 + 2 * levels.noise))
+    is_known = ~is_wild.all(1)
+    plus, minus = jnp.where(is_known[:, None], jnp.where(is_wild, usual - partners, rises), usual / 2).T
+    return Reading(
+        slopes=(plus - minus) / 2,
+        curvatures=plus + minus,
+        is_known=is_known,
+        spread=jnp.minimum(jnp.maximum(spread, abs(base - middle)), ceiling),
+        rounding=limits.eps * abs(base) + limits.tiny / limits.eps,
+        ceiling=ceiling,
+        fall=values[REPEAT] - values[CENTRE],
+    )
+
+
+def _value_at_centre(values: Array, middle: Array, far: Array, curvature: Array) -> Array:
+    """If that is a spike or is missing, the last centre's stands in for it."""
+    centre, repeat = values[CENTRE], values[REPEAT]
+    is_spike = (abs(centre - repeat) > far) & (abs(repeat - middle) < abs(centre - middle))
+    base = jnp.where(is_spike | ~jnp.isfinite(centre), repeat, centre)
+    return jnp.where(jnp.isfinite(base), base, middle - curvature / 2)
+
+
+def _largest_ordinary(rises: Array, noise: Array) -> Array:
+    """The largest rise that is not vastly above the smallest, as a penalty's is. It is infinite if all are zero."""
+    smallest = jnp.where(abs(rises) > 0, abs(rises), jnp.inf).min() + noise
+    largest = jnp.where(abs(rises) <= _VAST * smallest, abs(rises), 0).max() + noise
+    return jnp.where(jnp.isfinite(smallest), largest, jnp.inf)
+
+
+def next_noise(noise: Array, difference: Array, values: Array, reading: Reading, rate: Array) -> Array:
+    """Take in the difference between the two measurements of the last centre."""
+    distances = abs(values - median(values))
+    mean_distance = jnp.minimum(jnp.where(jnp.isfinite(distances), distances, 0).mean(), reading.ceiling)
+    first = jnp.where(mean_distance > 0, jnp.minimum(difference, mean_distance), difference)
+    # Counts are often equal by chance. Then equal values at different points show how coarse they are.
+    coarseness = 2 * mean_distance * (values[FIRST_PROBE:] == values[CENTRE]).mean(dtype=values.dtype)
+    old = jnp.maximum(noise, _LEAST_NOISE * reading.spread + reading.rounding)
+    largest = jnp.maximum(_LARGEST_RISE, reading.spread / old)
+    later = old * jnp.clip(jnp.maximum(difference, coarseness) / old, _LARGEST_FALL, largest) ** rate
+    return jnp.where(jnp.isfinite(difference), jnp.where(noise > 0, later, first), noise)
+
+
+def next_level(level: Array, samples: Array, floor: Array, rate: Array) -> Array:
+    """Move a running mean toward that of the samples, of which none counts for more than a few times the mean."""
+    size = jnp.maximum(level, floor)
+    change = jnp.clip(samples - level, -_LARGEST_RISE * size, _LARGEST_RISE * size).mean()
+    return jnp.maximum(level + rate * change, level / _LARGEST_RISE)
