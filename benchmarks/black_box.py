@@ -1,123 +1,141 @@
-"""`minimize` against other libraries' defaults at equal evaluations, and its overhead. Needs the `bench` extra."""
+"""`minimize` beside other libraries at equal evaluations; its speed-up with workers; and its cost.
 
-import contextlib
+Usage: python benchmarks/black_box.py [gaps] [trust] [parallel] [cost]. Needs the `bench` extra.
+"""
+
+import collections
 import itertools
+import sys
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import tracemalloc
 
+import circuits
+import models
 import numpy as np
+import solvers
 import suite
 
-SEEDS = 2
+import jaxsim as js
+
+SLOW_PEERS, LARGEST_FOR_SLOW_PEERS = ("lq-CMA-ES", "COBYQA"), 5
 
 
-def with_jaxsim(fun, x0, budget, seed):
-    import jaxsim as js
-
-    return js.minimize(fun, x0, budget=budget, seed=seed).x
-
-
-def with_noisyopt(fun, x0, budget, seed):
-    import noisyopt
-
-    np.random.seed(seed)
-    return noisyopt.minimizeSPSA(fun, x0, niter=(budget - 1) // 2, paired=False).x
+def seeds(problem):
+    """Each instance of a BBOB function is a problem of its own."""
+    return range(3 if problem.group in ("models", "circuits") else 1)
 
 
-def with_qiskit(fun, x0, budget, seed):
-    from qiskit_algorithms.optimizers import SPSA
-    from qiskit_algorithms.utils import algorithm_globals
-
-    algorithm_globals.random_seed = seed
-    return SPSA(maxiter=(budget - 51) // 2).minimize(fun, x0).x  # It spends 50 on calibration, and one at the end.
-
-
-def with_pennylane(fun, x0, budget, seed):
-    import pennylane
-
-    np.random.seed(seed)
-    optimizer, x = pennylane.SPSAOptimizer(maxiter=budget // 2), pennylane.numpy.array(x0, requires_grad=True)
-    for _ in range(budget // 2):
-        x = optimizer.step(lambda point: np.float64(fun(point.numpy())), x)
-    return x.numpy()
+def is_run(peer, problem, seed):
+    """Each group's own yardstick runs everything. The other peers take one seed and one instance."""
+    if peer == ("Qiskit SPSA" if problem.group == "circuits" else "CMA-ES"):
+        return True
+    is_affordable = problem.x0.size <= LARGEST_FOR_SLOW_PEERS and problem.group != "circuits"
+    is_first = seed == 0 and not (problem.group.startswith("BBOB") and problem.variant != "1")
+    return is_first and (is_affordable or peer not in SLOW_PEERS)
 
 
-def with_cma(fun, x0, budget, seed):
-    """Its answer is the mean of its distribution, which under noise is far better than its best sample."""
-    import cma
-
-    strategy = cma.CMAEvolutionStrategy(x0, 1.0, {"seed": seed + 1, "verbose": -9})
-    while strategy.countevals + strategy.popsize <= budget and not strategy.stop():
-        points = strategy.ask()
-        strategy.tell(points, [fun(point) for point in points])
-    return strategy.result.xfavorite
+def peer_gap(peer, problem, seed, cache):
+    """Qiskit's SPSA often runs away by hundreds of decades. Such a run counts as its start."""
+    gap = solvers.peer_gap(peer, problem, seed, cache)
+    return min(gap, max(problem.gap(problem.x0), problem.floor)) if peer == "Qiskit SPSA" else gap
 
 
-SOLVERS = {
-    "jaxsim": with_jaxsim,
-    "noisyopt": with_noisyopt,
-    "Qiskit": with_qiskit,
-    "PennyLane": with_pennylane,
-    "CMA-ES": with_cma,
-}
+def ratio(ours, theirs, problems):
+    """The peer's gap over ours, as a geometric mean. The interval is over families, each of which counts as one."""
+    by_family = collections.defaultdict(list)
+    for problem, seed in problems:
+        if (problem.name, seed) in theirs:
+            by_family[problem.family].append(np.log10(theirs[problem.name, seed] / ours[problem.name, seed]))
+    logs = [np.mean(each) for each in by_family.values()] if len(by_family) > 2 else np.ravel([*by_family.values()])
+    return "{:.3g} [{:.3g}, {:.3g}]".format(*10 ** np.array(js.stats.mean(logs))) if len(logs) > 1 else "–"
 
 
-def log_gaps(problem, names=tuple(SOLVERS)):
-    gaps = np.zeros((len(names), SEEDS))
-    for (i, name), seed in itertools.product(enumerate(names), range(SEEDS)):
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(OverflowError):
-            x = SOLVERS[name](problem.black_box(seed), np.zeros(problem.d), problem.budget, seed)
-            gaps[i, seed] = np.log10(problem.gap_left(x))
-    return gaps
+def gaps(problems=None):
+    if problems is None:
+        problems = suite.bbob_problems() + models.model_problems() + circuits.circuit_problems()
+        problems += suite.smooth_problems()
+    runs = [(problem, seed) for problem in problems for seed in seeds(problem)]
+    runs.sort(key=lambda run: (run[0].x0.size, run[0].bounds or ()))  # Those that share a program, together.
+    ours, cache = {(p.name, s): solvers.gap_reached(solvers.with_jaxsim, p, s) for p, s in runs}, solvers.cached_gaps()
+    theirs = {
+        peer: {(p.name, s): peer_gap(peer, p, s, cache) for p, s in runs if is_run(peer, p, s)}
+        for peer in solvers.PEERS
+    }
+
+    def row(label, chosen):
+        print(f"| {label} |", *(f"{ratio(ours, gaps, chosen)} |" for gaps in theirs.values()))
+
+    print("| Problems |", *(f"{peer} |" for peer in theirs))
+    for group in dict.fromkeys(problem.group for problem in problems):
+        own = [(problem, seed) for problem, seed in runs if problem.group == group]
+        row(group, own)
+        row(f"{group}, held out", [run for run in own if run[0].is_held_out])
+        for d in sorted({problem.x0.size for problem, _ in own}):
+            row(f"{group}, d = {d}", [run for run in own if run[0].x0.size == d])
+        for family in dict.fromkeys(problem.family for problem in problems if problem.group == group):
+            row(f"{group}, {family}", [run for run in own if run[0].family == family])
 
 
-def report(problems, gaps):
-    import jaxsim as js
-
-    def row(name, chosen):
-        means = gaps[np.array(chosen)].mean(2)
-        leads = [means[:, peer] - means[:, 0] for peer in (1 + means[:, 1:4].mean(0).argmin(), 4)]
-        ratios = [js.stats.Estimate(*10 ** np.array(js.stats.mean(lead))) for lead in leads]
-        print(f"| {name} |", *(f"{10**gap:.1e} |" for gap in means.mean(0)), *(f"{ratio} |" for ratio in ratios))
-
-    print("Geometric mean of the share of the gap left. Intervals are over problems.\n")
-    print("| problems |", *(f"{name} |" for name in SOLVERS), "best SPSA / jaxsim | CMA-ES / jaxsim |")
-    for group, shapes in (("tuning", suite.TUNING), ("held out", suite.HELD_OUT), ("all", suite.SHAPES)):
-        for name, noises in (("", suite.NOISES), (", exact", suite.NOISES[:1]), (", noisy", suite.NOISES[1:])):
-            row(group + name, [p.shape in shapes and p.noise in noises for p in problems])
-    for shape, noisy in itertools.product(suite.SHAPES, (False, True)):
-        row(
-            f"{shape}, {'noisy' if noisy else 'exact'}", [p.shape == shape and (p.noise > 0) == noisy for p in problems]
-        )
-    for d in suite.DIMENSIONS:
-        row(f"d = {d}, noisy", [p.d == d and p.noise > 0 for p in problems])
-    means = gaps.mean(2)
-    worst = problems[means[:, 0].argmax()]
-    print(f"\nLeast progress: {10 ** means[:, 0].max():.2f} of the gap left on {worst[:3]}.")
-    print(f"Runs with no progress: {(gaps[:, 0] == 0).sum()} of {gaps[:, 0].size}.")
-    print(
-        f"Of {len(problems)} problems, a peer is over 2× better on:",
-        *zip(SOLVERS, (means + 0.3 < means[:, :1]).sum(0).tolist(), strict=True),
-    )
+def trust():
+    """How often the answer is ruined, and how often `fun` is within two standard errors of the truth."""
+    counts = collections.Counter()
+    for problem in sorted(suite.bbob_problems((5, 20), (1, 2, 3, 4, 5)), key=lambda problem: problem.x0.size):
+        if not problem.is_exact:
+            result = js.minimize(problem.black_box(0), problem.x0, budget=problem.budget, seed=int(problem.variant))
+            share = problem.gap(result.x) / problem.gap(problem.x0)
+            counts.update({"runs": 1, "successes": int(result.success)})
+            counts.update(
+                {f"successes over {k}× the start's gap": int(result.success and share > k) for k in (1, 2, 10)}
+            )
+    print(dict(counts))
+    covered = []
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        result = js.minimize(lambda x, rng=rng: x @ x + rng.normal(), np.ones(5), budget=1_000, seed=seed)
+        covered.append(abs(result.fun - result.x @ result.x) < 2 * result.standard_error)
+    print("fun is within two standard errors:", js.stats.proportion(covered))
 
 
-def overhead(budget=20_000):
-    for d in (10, 100):
-        seconds = {}
-        for name, solver in SOLVERS.items():
-            for _ in range(2):
-                calls, start = itertools.count(), time.perf_counter()
-                solver(lambda x, calls=calls: x @ x + 1e-3 * (next(calls) * 7919 % 101), np.ones(d), budget, 0)
-                seconds[name] = (time.perf_counter() - start) / next(calls)
+def rounds_to(gap, problem, seed, count):
+    """With `count` points a round, through ask and tell. With none, as `minimize(workers=16)` takes them."""
+    optimizer, fun = js.Optimizer(problem.x0, seed=seed), problem.black_box(seed)
+    for rounds in itertools.count(1):
+        points = optimizer.ask(count or optimizer.course.left_in_round())
+        optimizer.tell(fun(points), points)
+        if problem.gap(optimizer.x) <= gap or optimizer.evaluations > 100 * problem.budget:
+            return rounds
+
+
+def parallel():
+    for shape, noise, gap in (("sphere", 0.0, 1e-8), ("rotated ellipsoid", 0.0, 1e-8), ("log cosh", 0.03, 2e-3)):
+        problem = suite.smooth(shape, 10, noise)
+        serial, *others = np.log([[rounds_to(gap, problem, seed, n) for seed in range(10)] for n in (1, None, 16)])
+        ratios = [js.stats.Estimate(*np.exp(js.stats.mean(serial - other))) for other in others]
+        print(f"{shape}: serial rounds over those of workers=16, {ratios[0]}; over those of ask(16), {ratios[1]}")
+
+
+def cost(budget=20_000):
+    for d in (10, 100, 1_000, 10_000):
+
+        def solve(budget, d=d):
+            return js.minimize(lambda x: x @ x, np.ones(d), budget=budget, progress=False)
+
+        start = time.process_time()
+        solve(2)
+        compiled = time.process_time()
+        result = solve(budget)
+        each = (time.process_time() - compiled) / budget
+        tracemalloc.start()
+        solve(1_000)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
         print(
-            f"µs an evaluation, d = {d}:", *(f"{name} {1e6 * value:.1f}" for name, value in seconds.items()), sep="  "
+            f"d = {d}: {compiled - start:.1f} s to compile, {1e6 * each:.0f} µs a call, {peak / 1e6:.1f} MB,", end=" "
         )
+        print(f"{result.fun / d:.1e} of the gap left")
 
 
 if __name__ == "__main__":
-    overhead()
-    everything = list(suite.problems(suite.SHAPES))
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        report(everything, np.array(list(pool.map(log_gaps, everything))))
+    for part in (gaps, trust, parallel, cost):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            part()
