@@ -164,5 +164,6 @@ def test_simulation_models_and_circuits(name, peers_gap, monkeypatch):
         "qaoa": lambda: circuits.qaoa(6, layers=2, shots=100, instance=0),
     }[name]()
     options = {"budget": problem.budget, "bounds": problem.bounds}
-    results = [js.minimize(problem.black_box(seed), problem.x0, seed=seed, **options) for seed in range(5)]
+    seeds = range(31 if name == "inventory" else 5)  # Its median is near the bound, so it needs more.
+    results = [js.minimize(problem.black_box(seed), problem.x0, seed=seed, **options) for seed in seeds]
     assert np.median([problem.gap(result.x) for result in results]) < peers_gap
