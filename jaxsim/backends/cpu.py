@@ -30,8 +30,8 @@ _OWN_VECTORS = 128  # From this length, one run's own arrays vectorise better th
 _THREADED_SIZE = 2**17  # From this length, XLA's threads can share one run's arrays.
 _KERNEL_DATA = 2**20  # One kernel copies all that it reads at every call.
 _PRODUCT_WIDTH, _PRODUCT_SIZE, _PRODUCT_MULTIPLE = 64, 2**22, 8  # Lanes that share a matrix, and their numbers.
-_TILE_BYTES, _LEAST_STRETCH = 2**19, 256  # A call copies its tile, so it should take many steps.
-_STRETCH_WORK, _KERNEL_STRETCH_WORK = 1e9, 4e9  # A call takes tens of milliseconds.
+_TILE_BYTES, _LEAST_STRETCH = 2**19, 1_024  # A call copies its tile, so it should take many steps.
+_STRETCH_WORK = 4e9  # A call takes tens or hundreds of milliseconds.
 _BUFFER_BYTES = 2**20
 _DEARER = 2  # Costs are rough, so only such a factor between two of them counts.
 
@@ -61,9 +61,7 @@ class Cpu(Lanewise):
             tiles,
             width=self.turns * self.target.width,
             one_point=one_point,
-            stretch=stretch_for(
-                _KERNEL_STRETCH_WORK if self.target.one_kernel else _STRETCH_WORK, self.turns * turn_work
-            ),
+            stretch=stretch_for(_STRETCH_WORK, self.turns * turn_work),
             stops=self.stops_within(_BUFFER_BYTES, lanes),
         )
         self.options = cpu_options(one_kernel=self.target.one_kernel, own_threads=len(tiles) >= workload.threads)
