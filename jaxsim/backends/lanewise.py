@@ -16,7 +16,8 @@ from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
 from jaxsim.tracing.callbacks import calls_python
 
-_DIVERGED_BIT, _DOUBT_BIT, _FLAG_BITS = 1, 2, 2
+_DIVERGED_BIT, _DOUBT_BIT = np.int32(1), np.int32(2)
+_FLAG_BITS = 2
 
 
 class Tracked(NamedTuple):
@@ -27,12 +28,16 @@ class Tracked(NamedTuple):
     """The steps taken in this call, above two flags: whether the run has diverged, and whether it is in doubt."""
 
     @classmethod
-    def of(cls, carry: Arrays, taken_before: Any, is_in_doubt: Any) -> "Tracked":
-        others = {name: array for name, array in carry.items() if name not in ("taken", "diverged")}
-        status = (carry["taken"] - taken_before) << _FLAG_BITS
-        for flag, bit in ((carry["diverged"], _DIVERGED_BIT), (is_in_doubt, _DOUBT_BIT)):
-            status |= jnp.where(flag, np.int32(bit), np.int32(0))
-        return cls(others, status)
+    def of(cls, carry: Arrays) -> "Tracked":
+        """At the start of a call."""
+        return cls(_others(carry), jnp.where(carry["diverged"], _DIVERGED_BIT, np.int32(0)))
+
+    def after(self, old: Arrays, new: Arrays, is_in_range: Array) -> "Tracked":
+        """After a step. A lane in doubt will be redone, so it stops as if it had diverged."""
+        flags = jnp.where(new["diverged"], _DIVERGED_BIT, np.int32(0))
+        flags = jnp.where(is_in_range, flags, _DIVERGED_BIT | _DOUBT_BIT)
+        change = (new["taken"] - old["taken"]) << _FLAG_BITS | flags
+        return Tracked(_others(new), jnp.where(old["diverged"], self.status, self.status + change))
 
     def carry(self, taken_before: Any) -> Arrays:
         taken = taken_before + (self.status >> _FLAG_BITS)
@@ -42,6 +47,10 @@ class Tracked(NamedTuple):
     def is_in_doubt(self) -> Any:
         """Whether an inline sin or cos has been given an angle that is too large for it."""
         return self.status & _DOUBT_BIT > 0
+
+
+def _others(carry: Arrays) -> Arrays:
+    return {name: array for name, array in carry.items() if name not in ("taken", "diverged")}
 
 
 class Outcome(NamedTuple):
@@ -110,7 +119,7 @@ def _loop(
         step, old = program.with_constants(inputs.constants).step, tracked.carry(taken_before)
         args = (inputs.shared | inputs.own, old, inputs.words, tick)
         new, is_in_range = rewritten(step, args, cpu=target.cpu, inline_trig=inline_trig)
-        return Tracked.of(new, taken_before, tracked.is_in_doubt | ~(is_in_range | old["diverged"]))
+        return tracked.after(old, new, is_in_range)
 
     def one_sample(name: str, fixed: tuple[Inputs, Array], tracked: Tracked, tick: Array) -> Array:
         inputs, taken_before = fixed
@@ -119,7 +128,7 @@ def _loop(
         return rewritten(sample, args, cpu=target.cpu, inline_trig=False)[0]
 
     marked = inputs._replace(own=target.lanes(inputs.own), words=target.lanes(inputs.words))
-    tracked = Tracked.of(carry, carry["taken"], is_in_doubt=False)
+    tracked = Tracked.of(carry)
     like = ((marked, target.lanes(carry["taken"])), target.lanes(tracked), schedule.legs)
     step = target.batch(one_step, *like)
     samplers = {name: target.batch(functools.partial(one_sample, name), *like) for name in program.samples}

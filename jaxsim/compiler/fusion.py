@@ -25,7 +25,7 @@ _LONG = frozenset({"erf", "erf_inv", "erfc", "exp", "expm1", "log", "log1p", "lo
 # In cheap operations.
 _LOAD = 3
 _WORTH_STORING = 6
-_LONGEST_CHAIN = 40  # A longer chain of dependent operations outgrows the CPU's look-ahead.
+_LONGEST_CHAIN = 32  # A longer chain of dependent operations outgrows the CPU's look-ahead.
 
 
 def _fuses(eqn: JaxprEqn) -> bool:
