@@ -1,7 +1,7 @@
 """The jobs behind the released files in tests/formats/1, which commit 527d27b wrote. Never write them again.
 
 Each checkpoint and result is of `simulation(name, SAVED_STEPS)`. Each optimizer is `optimizer(name)` after
-`drive(..., SAVED_CALLS)` and one more `ask`; `optimizers.json` holds its answer after `LATER_CALLS` more.
+`drive(..., SAVED_CALLS)` and one more `ask`, and the unbounded ones likewise.
 """
 
 import jax
@@ -60,6 +60,10 @@ def simulation(name, steps, **options):
 
 def optimizer(name):
     return js.Optimizer(START, method=METHODS[name], bounds=[(-2, 2), (None, 3), (0.25, None)], seed=7)
+
+
+def unbounded_optimizer(name):
+    return js.Optimizer(START, method=METHODS[name], seed=7)
 
 
 def drive(optimizer, calls):

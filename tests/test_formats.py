@@ -99,6 +99,13 @@ def test_format_1_optimizers_keep_their_answer_bounds_counts_and_pending_point(n
     np.testing.assert_allclose(samples.drive(optimizer, 1_000), [0, 0, 0.25], atol=1e-6 if name == "adaptive" else 0.15)
 
 
+@pytest.mark.parametrize("name", ["centred", pytest.param("operational", marks=pytest.mark.slow)])
+def test_format_1_optimizers_without_bounds_go_on_as_if_unbroken(name):
+    saved = js.Optimizer.load(FORMATS / "1" / f"optimizer-unbounded-{name}.npz", method=samples.METHODS[name])
+    unbroken = samples.drive(samples.unbounded_optimizer(name), samples.SAVED_CALLS + samples.LATER_CALLS)
+    np.testing.assert_allclose(samples.drive(saved, samples.LATER_CALLS), unbroken, rtol=1e-9)
+
+
 def test_a_format_1_default_optimizer_keeps_its_learned_scales():
     """It was saved after 20 values of `bowl`, from zero and with no bounds."""
     old = np.load(FORMATS / "optimizer-1.npz")["buffers"][0]
