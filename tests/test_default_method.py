@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxsim as js
+from jaxsim.blackbox import verdict
 from jaxsim.methods import frame, parabolas
 
 FAR = np.full(5, 3.0)
@@ -134,6 +135,13 @@ def test_outliers_do_not_throw_it(spike):
         return lambda x: sphere(x) + 0.1 * rng.normal() + spike * (rng.random() < 0.05)
 
     assert gaps(make, sphere, FAR, budget=1_000).max() < 0.06  # CMA-ES.
+
+
+def test_spikes_among_the_answers_check_do_not_bring_back_the_start():
+    rng = np.random.default_rng(0)
+    start, answer = 33 + rng.normal(size=4), rng.normal(size=20) + 1e3 * (np.arange(20) < 4)
+    assert verdict.chance_if_no_worse(answer, start) > 0.9
+    assert verdict.chance_if_no_worse(answer, 33 + rng.normal(size=20)) < 0.1
 
 
 def test_it_restarts_from_a_local_minimum_and_keeps_the_best():

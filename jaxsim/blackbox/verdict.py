@@ -9,6 +9,7 @@ import numpy as np
 _GLITCH = 50
 """One value that lies this many ranges of the others away from them says nothing of the point."""
 _ROUNDING = 1e-12
+_COMPARABLE_SHARE = 0.75
 
 
 def usable(values: Sequence[float], all_values: Sequence[float]) -> np.ndarray:
@@ -34,7 +35,11 @@ def mean_and_error(values: np.ndarray) -> tuple[float, float]:
 
 
 def chance_if_no_worse(answer: np.ndarray, start: np.ndarray) -> float:
-    """A one-sided p-value: the smaller of that for the ranks, which heavy tails do not fool, and that for the means."""
+    """A one-sided p-value: the smaller of that for the ranks, which heavy tails do not fool, and that for the means.
+
+    The means count only if the start was measured about as often. A few values there would miss the rare spikes that
+    many at the answer meet.
+    """
     if not (answer.size and start.size):
         return 1.0
     if not (np.ptp(answer) or np.ptp(start)) or min(answer.size, start.size) < 2:
@@ -43,6 +48,9 @@ def chance_if_no_worse(answer: np.ndarray, start: np.ndarray) -> float:
 
     size = np.ptp(np.append(answer, start))
     answer, start = (answer - start[0]) / size, (start - start[0]) / size
+    by_ranks = float(scipy.stats.mannwhitneyu(answer, start, alternative="greater").pvalue)
+    if start.size < _COMPARABLE_SHARE * answer.size:
+        return by_ranks
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         by_means = scipy.stats.ttest_ind(answer, start, equal_var=False, alternative="greater").pvalue
-    return float(np.fmin(by_means, scipy.stats.mannwhitneyu(answer, start, alternative="greater").pvalue))
+    return float(np.fmin(by_means, by_ranks))
