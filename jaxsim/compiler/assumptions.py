@@ -32,7 +32,7 @@ def _broken_assumption() -> str | None:
         }
 
     narrow, spoiled = _POINTS.astype(np.float32), np.array([[1, 2], [1, np.inf], [np.nan, 1]])
-    expected = {
+    expected: dict[str, np.ndarray] = {
         "inline sin": np.sin(_POINTS),
         "inline cos": np.cos(narrow),
         "inline log": np.log1p(_POINTS * 1e-9),
