@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,6 +59,12 @@ def first_cache_bytes() -> int | None:
         case ["Data", size] if size.endswith("K"):
             return int(size.removesuffix("K")) * 2**10
     return None
+
+
+def shows_progress(asked: bool | None) -> bool:
+    """Whether to draw a progress bar. Unless the user has said, only a terminal or a notebook gets one."""
+    is_watched = asked is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    return bool(asked or is_watched)
 
 
 def refuse_forked_process() -> None:

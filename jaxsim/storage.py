@@ -30,6 +30,13 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def file_at(place: str | os.PathLike[str], name_in_folder: str) -> Path:
+    """The file that a user means by a path. In a folder, or a path that ends like one, it has this name."""
+    path = Path(place).expanduser()
+    is_folder = path.is_dir() or os.fspath(place).endswith(("/", os.sep))
+    return path / name_in_folder if is_folder else path
+
+
 @contextlib.contextmanager
 def claimed(path: Path) -> Iterator[None]:
     """Keep other jobs from this path. The system drops the lock if the process dies."""

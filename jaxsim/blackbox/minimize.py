@@ -5,17 +5,15 @@ import inspect
 import math
 import numbers
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 from tqdm import tqdm
 
-from jaxsim import host
+from jaxsim import host, storage
 from jaxsim.blackbox.campaign import Campaign, Ending, Outcome, Status
 from jaxsim.blackbox.ledger import Ledger
 from jaxsim.blackbox.optimizer import Optimizer
@@ -92,8 +90,8 @@ def minimize(
             optimizer, optimizer.space.flat(x0), calls, takes_seeds=bool(seed_argument), vectorized=vectorized
         )
         if checkpoint is not None:
-            stack.enter_context(ledger.kept_in(_file_for(checkpoint)))
-        if progress or (progress is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+            stack.enter_context(ledger.kept_in(storage.file_at(checkpoint, _NAME_IN_FOLDER)))
+        if host.shows_progress(progress):
             options = {"unit": "call", "unit_scale": True, "leave": False, "delay": 0 if progress else 1}
             ledger.bar = stack.enter_context(tqdm(total=limits.budget, initial=ledger.history.calls, **options))
         at_once = math.inf if vectorized or callable(workers) else workers
@@ -183,11 +181,6 @@ def _checked_workers(workers: Any, vectorized: bool) -> Any:
     if vectorized and workers != 1:
         raise ValueError("A vectorized objective takes all its points at once, so it cannot have workers too.")
     return workers
-
-
-def _file_for(checkpoint: str | os.PathLike[str]) -> Path:
-    path = Path(checkpoint).expanduser()
-    return path / _NAME_IN_FOLDER if path.is_dir() or os.fspath(checkpoint).endswith(("/", os.sep)) else path
 
 
 def _as_listener(callback: Callable[..., Any] | None) -> Callable[[Campaign], Any] | None:

@@ -40,9 +40,7 @@ def open_checkpoint(place: str | os.PathLike[str] | None) -> Iterator["Checkpoin
     if place is None:
         yield None
         return
-    path = Path(place).expanduser()
-    if path.is_dir() or os.fspath(place).endswith(("/", os.sep)):
-        path = path / _NAME_IN_FOLDER
+    path = storage.file_at(place, _NAME_IN_FOLDER)
     with contextlib.ExitStack() as stack:
         hosts.on_first(lambda: stack.enter_context(storage.claimed(path)), CheckpointError)
         yield Checkpoint(path)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from tqdm import tqdm
 from jaxsim.engine import hosts
 from jaxsim.engine.batch import Batch
 from jaxsim.engine.threads import run_all
+from jaxsim.host import shows_progress
 
 _ROUND_SECONDS = 2.0
 """With a checkpoint, all tiles meet about this often. An interruption saves their last meeting."""
@@ -103,7 +103,7 @@ def _progress(batches: list[Batch]) -> int:
 
 def _bar(batches: list[Batch], progress: bool | None) -> tqdm:
     request = batches[0].plan.request
-    shown = progress or (progress is None and (sys.stderr.isatty() or "ipykernel" in sys.modules))
+    shown = shows_progress(progress)
     return tqdm(
         total=request.length,
         initial=_progress(batches),
