@@ -1,4 +1,4 @@
-"""The default method for black boxes. docs/methods.md derives it, and benchmarks/tune.py tunes its constants."""
+"""The default method for black boxes. docs/adaptive.md derives it, and benchmarks/tune.py tunes its constants."""
 
 import dataclasses
 from typing import ClassVar, NamedTuple

@@ -1,6 +1,6 @@
 """What the default method learns from one generation: its step, and its probes' width and shape.
 
-docs/methods.md derives these rules. Steps are in offsets: a step of 1 along a direction ends at its plus probe.
+docs/adaptive.md derives these rules. Steps are in offsets: a step of 1 along a direction ends at its plus probe.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
