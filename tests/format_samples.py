@@ -1,4 +1,4 @@
-"""The jobs behind the released files in tests/formats/1, which commit 527d27b wrote. Never write them again.
+"""The jobs behind the released files in tests/formats/1 and 2, by commits 527d27b and 48f5a59. Never write them again.
 
 Each checkpoint and result is of `simulation(name, SAVED_STEPS)`. Each optimizer is `optimizer(name)` after
 `drive(..., SAVED_CALLS)` and one more `ask`, and the unbounded ones likewise.
@@ -92,3 +92,32 @@ def sensitive(steps, scale=1.0, **options):
         return jax.numpy.mean(jax.numpy.cos(scale * data @ x + 0.3 + data[:, 0]))
 
     return js.simulate(js.SteeredRay(), cosines, np.zeros(40), runs=2, steps=steps, **options)
+
+
+def _drifting(theta, offset, key):
+    offset = 0.9 * offset + 0.01 * jax.random.normal(key)
+    return loss(theta) + offset, offset
+
+
+def comparison(budget, **options):
+    """Methods of several programs on a budget, and an objective with a state. Saved with a budget of 60."""
+    methods = {
+        "differences": js.FiniteDifferences(0.05, 0.1),
+        "newton": js.SecondOrderSPSA(0.05, 0.1, regularization=0.5),
+        "distance": js.SPSA2(
+            js.PowerLaw(0.1, 0.6), js.DistanceGain(0.1), js.Cycle(np.array([*np.eye(3), *-np.eye(3)]))
+        ),
+    }
+    record = {"mean": js.Mean(loss, at=[20, 40])}
+    options = {"runs": 2, "budget": budget, "sweep": {"method": methods}, "record": record} | options
+    return js.simulate(methods["newton"], js.Stateful(_drifting, 0.0), START, **options)
+
+
+def campaign(path, calls):
+    """Saved as a kill during call 57 would leave it. `calls` gathers the points that are measured."""
+
+    def measure(theta):
+        calls.append(theta)
+        return loss(theta)
+
+    return js.minimize(measure, START, budget=400, seed=7, checkpoint=path)

@@ -17,15 +17,17 @@ UNCHANGED = [name for name in samples.SIMULATIONS if name != "adaptive"]
 """The default method has been rebuilt, so its files go on from their state, but not by the same steps."""
 
 
-def simulations(*quick):
-    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in UNCHANGED]
+def simulations(version, *quick):
+    return [pytest.param(version, name, marks=() if name in quick else pytest.mark.slow) for name in UNCHANGED]
 
 
-@pytest.mark.parametrize("name", simulations("centred", "diverging", "stochastic32"))
-def test_format_1_results_are_reproduced_and_their_checkpoints_resume(name, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "name"), [*simulations("1", "diverging", "stochastic32"), *simulations("2", "centred")]
+)
+def test_results_are_reproduced_and_their_checkpoints_resume(version, name, tmp_path):
     tolerance = {"rtol": 1e-4, "atol": 1e-5} if name == "stochastic32" else {"rtol": 1e-7, "atol": 1e-8}
-    stored = xr.load_dataset(FORMATS / "1" / f"result-{name}.nc").fillna(np.inf)
-    path = shutil.copy(FORMATS / "1" / f"checkpoint-{name}.npz", tmp_path)
+    stored = xr.load_dataset(FORMATS / version / f"result-{name}.nc").fillna(np.inf)
+    path = shutil.copy(FORMATS / version / f"checkpoint-{name}.npz", tmp_path)
     xr.testing.assert_allclose(samples.simulation(name, samples.SAVED_STEPS), stored, **tolerance)
     xr.testing.assert_allclose(samples.simulation(name, samples.SAVED_STEPS, checkpoint=path), stored, **tolerance)
     xr.testing.assert_allclose(samples.simulation(name, 30, checkpoint=path), samples.simulation(name, 30), **tolerance)
@@ -116,3 +118,41 @@ def test_a_format_1_default_optimizer_keeps_its_learned_scales():
     for _ in range(200):
         optimizer.tell(bowl(optimizer.ask()))
     assert bowl(optimizer.x) < 1e-8
+
+
+@pytest.mark.slow
+def test_a_format_2_checkpoint_of_several_programs_resumes(tmp_path):
+    path = shutil.copy(FORMATS / "2" / "checkpoint-comparison.npz", tmp_path)
+    stored = xr.load_dataset(FORMATS / "2" / "result-comparison.nc")
+    xr.testing.assert_allclose(samples.comparison(60, checkpoint=path), stored, rtol=1e-7)
+    xr.testing.assert_allclose(samples.comparison(90, checkpoint=path), samples.comparison(90), rtol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_format_2_checkpoint_of_the_default_opens_whole_and_goes_on(tmp_path):
+    path = shutil.copy(FORMATS / "2" / "checkpoint-adaptive.npz", tmp_path)
+    stored = xr.load_dataset(FORMATS / "2" / "result-adaptive.nc")
+    xr.testing.assert_allclose(samples.simulation("adaptive", samples.SAVED_STEPS, checkpoint=path), stored)
+    later = samples.simulation("adaptive", 400, checkpoint=path)
+    xr.testing.assert_allclose(later["path"], stored["path"])
+    assert abs(later["theta"]).max() < 0.01
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", samples.MEASURING)
+def test_format_2_optimizers_go_on(name):
+    saved = js.Optimizer.load(FORMATS / "2" / f"optimizer-{name}.npz", method=samples.METHODS[name])
+    assert saved.evaluations == samples.SAVED_CALLS and saved.pending is not None
+    if name == "adaptive":
+        np.testing.assert_allclose(samples.drive(saved, 1_000), [0, 0, 0.25], atol=1e-6)
+    else:
+        unbroken = samples.drive(samples.optimizer(name), samples.SAVED_CALLS + samples.LATER_CALLS)
+        np.testing.assert_allclose(samples.drive(saved, samples.LATER_CALLS), unbroken, rtol=1e-9)
+
+
+def test_a_killed_format_2_minimize_loses_no_measurement(tmp_path):
+    for name in ("minimize.npz", "minimize.npz.journal"):
+        shutil.copy(FORMATS / "2" / name, tmp_path)
+    calls = []
+    result = samples.campaign(tmp_path / "minimize.npz", calls)
+    assert len(calls) == result.nfev - 56 and result.fun < 1e-12
