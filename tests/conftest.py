@@ -4,7 +4,12 @@ import os
 import jax
 import matplotlib
 import pytest
+from emulation import EmulatedCard
 from hypothesis import settings
+
+from jaxsim.backends import kernel
+from jaxsim.engine import choice
+from jaxsim.kernels.writer import Team
 
 # Both cores have a worker, and tracing makes many objects that live long.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -19,3 +24,30 @@ settings.load_profile("quick")
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def emulated_card(monkeypatch):
+    """Kernels run on the CPU, and "auto" chooses as it would on a GPU."""
+    card = EmulatedCard()
+    monkeypatch.setattr(kernel, "card_of", lambda device: card)
+    monkeypatch.setattr(choice, "fastest_first", lambda device: choice.ON_GPU)
+    monkeypatch.setattr(choice, "_told", set())
+    return card
+
+
+@pytest.fixture
+def any_card(request):
+    """The machine's own card if it has one."""
+    if jax.default_backend() != "gpu":
+        request.getfixturevalue("emulated_card")
+
+
+@pytest.fixture
+def tiny_teams(monkeypatch):
+    """Two warps of two threads share each run, and deal out even its smallest arrays."""
+    if jax.default_backend() == "gpu":
+        team = Team(threads=64, most_undealt=1)
+    else:
+        team = Team(threads=4, warp=2, most_undealt=1)
+    return lambda: monkeypatch.setattr(kernel, "team_for", lambda *sizes: team)

@@ -10,12 +10,14 @@ from random_programs import D, draw
 from test_contract import METHODS, START, loss
 
 import jaxsim as js
-from jaxsim.backends import lanewise
+from jaxsim.backends import rewritten
 from jaxsim.compiler import assumptions
 from jaxsim.engine import choice
 from jaxsim.parts import fastmath, streams
 
-FAST = ["cpu", "gpu"]
+FAST = ["cpu", "gpu", "kernel"] if jax.default_backend() == "cpu" else ["gpu", "kernel"]
+UNCOVERED = ("AdaptiveSPSA", "SecondOrderSPSA", "Evosax")
+"""The methods that the kernel need not take."""
 
 
 def assert_agree(fast, reference, rtol=1e-8, atol=1e-9):
@@ -47,27 +49,31 @@ def random_job(seed, runs):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 18))])
-def test_random_programs_agree_with_the_reference(seed, monkeypatch):
-    monkeypatch.setattr("jaxsim.backends.gpu._UNROLL", 1)  # Unrolling has its own test, and is slow to compile.
+def test_random_programs_agree_with_the_reference(seed, any_card, tiny_teams):
     job = random_job(seed, runs=(1, 7, 100)[seed % 3])
     reference = job("reference")
     assert np.isfinite(reference["theta"]).all()
     for backend in FAST:
         assert_agree(job(backend), reference)
+    if len(reference["run"]) < 100:
+        tiny_teams()
+        assert_agree(job("kernel"), reference)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
-def test_every_method_agrees_with_the_reference(name, monkeypatch):
-    monkeypatch.setattr("jaxsim.backends.gpu._UNROLL", 1)
-
+def test_every_method_agrees_with_the_reference(name, any_card, tiny_teams):
     def job(backend):
         record = {"mean": js.Mean(loss), "path": js.Trace(at=[0, 3, 12])}
         return js.simulate(METHODS[name], loss, START, runs=9, steps=12, record=record, backend=backend)
 
     reference = job("reference")
     for backend in FAST:
-        assert_agree(job(backend), reference, rtol=1e-6, atol=1e-7)
+        if backend == "cpu" or (backend == "kernel" and name not in UNCOVERED):  # test_devices.py has the XLA loop.
+            assert_agree(job(backend), reference, rtol=1e-6, atol=1e-7)
+    if name not in UNCOVERED:
+        tiny_teams()
+        assert_agree(job("kernel"), reference, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.filterwarnings("ignore::jaxsim.RunWarning")
@@ -84,7 +90,7 @@ def test_back_ends_agree_on_divergences_and_records():
 
 
 def test_the_reference_uses_none_of_the_compiler(monkeypatch):
-    monkeypatch.setattr(lanewise, "rewritten", None)
+    monkeypatch.setattr(rewritten, "rewritten", None)
     monkeypatch.setattr(fastmath, "sin", None)
     result = js.simulate(HALVING, lambda x: x**2 + 0 * jnp.sin(x), 8.0, runs=3, steps=2, backend="reference")
     np.testing.assert_allclose(result["theta"], 2)
@@ -97,7 +103,7 @@ def test_a_fast_path_that_fails_gives_way_and_says_so_once(monkeypatch):
     def job(**options):
         return js.simulate(HALVING, lambda x: 1.0625 * x**2, 8.0, runs=3, steps=1, **options)
 
-    monkeypatch.setattr(lanewise, "rewritten", broken)
+    monkeypatch.setattr(rewritten, "rewritten", broken)
     monkeypatch.setattr(choice, "_told", set())
     with pytest.warns(js.SpeedWarning, match="a fault in the compiler.*slower") as caught:
         result = job()

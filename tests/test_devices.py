@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import xarray as xr
 from common import HALVING, busy_job, output_of, square, start_python
+from test_contract import METHODS, START, loss
 
 import jaxsim as js
 from jaxsim import host
 from jaxsim.backends import base, gpu
+from jaxsim.tracing.graph import Graph, is_choice
 
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
@@ -87,35 +89,51 @@ def test_two_processes_agree_with_one(tmp_path):
 
 
 @pytest.fixture
-def lowered_for_cuda(monkeypatch):
-    """Plan for a small GPU, and collect the programs as a GPU would get them."""
-    texts, compiled = [], base.Backend.compiled
+def xla_programs(monkeypatch):
+    """Plan for a small GPU, and collect the XLA loop's programs as it would be given them."""
+    traced, compiled = {}, base.Backend.compiled
 
     def collecting(self, variant, device, fn, options, *args):
-        if self.name == "gpu" and not texts:
-            with jax.numpy_rank_promotion("allow"):
-                texts.append(jax.jit(fn).trace(*args).lower(lowering_platforms=("cuda",)).as_text())
-            texts.append(self)
+        if self.name == "gpu" and variant not in traced:
+            with base.our_promotion():
+                traced[variant] = jax.jit(fn).trace(*args)
         return compiled(self, variant, device, fn, options, *args)
 
     monkeypatch.setattr(gpu, "device_memory", lambda device: 250_000)
     monkeypatch.setattr(base.Backend, "compiled", collecting)
-    return texts
+    return traced
+
+
+def for_cuda(traced):
+    return traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 @pytest.mark.slow
-def test_the_gpu_loop_runs_in_pieces_and_lowers_for_cuda(lowered_for_cuda):
-    # Whole blocks of unrolled steps, and a remainder.
+def test_the_gpu_loop_runs_in_pieces_and_lowers_for_cuda(xla_programs):
     xr.testing.assert_allclose(busy_job(300, backend="gpu"), on_cpu(300), rtol=1e-9)
-    text, backend = lowered_for_cuda
-    assert len(backend.tiling.tiles) > 2 and backend.target.unroll > 1
+    assert {((), 1), ((), 16)} <= set(xla_programs)
+    assert xla_programs[(), 16].in_avals[0][0].words.shape[0] < 301
+    text = for_cuda(xla_programs[(), 16])
     assert "optimization_barrier" not in text and "custom_call" not in text and "stablehlo.sine" in text
 
 
-def test_float32_products_ask_for_full_precision(lowered_for_cuda):
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "OperationalRay" else pytest.mark.slow) for name in METHODS]
+)
+def test_the_gpu_loop_leaves_no_branch_or_open_loop_to_wait_for(name, xla_programs):
+    def job(backend):
+        record = {"path": js.Trace(loss, at=[0, 1, 2, 13])}
+        return js.simulate(METHODS[name], loss, START, runs=1, steps=13, record=record, backend=backend)
+
+    xr.testing.assert_allclose(job("gpu"), job("reference"), rtol=1e-6, atol=1e-7)
+    for traced in xla_programs.values():
+        assert not Graph.of(traced.jaxpr).has(lambda eqn: is_choice(eqn) or eqn.primitive.name == "while")
+
+
+def test_float32_products_ask_for_full_precision(xla_programs):
     matrix, options = np.ones((20, 20)), {"runs": 9, "steps": 1, "dtype": "float32", "backend": "gpu"}
     js.simulate(HALVING, lambda x: jnp.tanh(matrix @ x).sum(), np.ones(20), **options)
-    products = [line for line in lowered_for_cuda[0].splitlines() if "dot_general" in line]
+    products = [line for line in for_cuda(xla_programs[(), 1]).splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line and "f64" not in line for line in products)
 
 

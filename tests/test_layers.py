@@ -7,7 +7,7 @@ FLOORS = [
     {"parts", "storage", "stats", "host"},
     {"tracing"},
     {"objectives", "compiler"},
-    {"methods"},
+    {"methods", "kernels"},
     {"run"},
     {"backends"},
     {"engine", "blackbox", "plots"},

@@ -1,8 +1,9 @@
 """What a back end is. A lane is one run at one point of a sweep, and a tile is the lanes of one call."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -14,12 +15,16 @@ from jaxsim.compiler.lapack import leaving_threads_free
 from jaxsim.host import cores
 from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
+from jaxsim.tracing.callbacks import calls_python
 from jaxsim.tracing.graph import Graph
 
 LONGEST_STRETCH = 2**18
 _MOST_STOPS = 4_096
 CALL_OVERHEAD = 5_000
 """What it costs XLA's runtime to take one step of a loop, in cheap operations on one number."""
+GPU_CARRY_BYTES = 2**27
+"""A tile's carry crosses to a card and back at each call. This much takes a few hundredths of a second."""
+_GPU_SAMPLE_BYTES = 2**27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +73,11 @@ class Tiling:
     one_point: bool
     """Whether each tile lies within one point of the sweep, so that its lanes share the swept numbers."""
     stretch: int
-    """The most ticks in a call. Calls end at its multiples, so a resumed job repeats an unbroken one exactly."""
+    """Calls end at multiples of this many ticks, so a resumed job repeats an unbroken one exactly."""
     stops: int
     """The most legs in a call."""
+    is_paced: bool = False
+    """Whether a call may pass some of those multiples, as time allows, since that changes no result."""
 
 
 class Inputs(NamedTuple):
@@ -84,6 +91,18 @@ class Inputs(NamedTuple):
     """The other numbers."""
     words: Any
     """The word of each lane's key."""
+
+    def with_lanes(self, change: Callable[[Any], Any]) -> "Inputs":
+        """With a change to the pytrees that differ between lanes."""
+        return self._replace(own=change(self.own), words=change(self.words))
+
+    def of_one_lane(self) -> "Inputs":
+        """The shapes and dtypes of what one run takes."""
+
+        def first(tree: Any) -> Any:
+            return jax.tree.map(lambda array: array[0, ...], tree)
+
+        return shapes_of(self.with_lanes(first))
 
 
 class Schedule(NamedTuple):
@@ -111,6 +130,8 @@ class Backend:
     """A subclass sets `tiling`, and writes `compile` and `advance`."""
 
     name: ClassVar[str]
+    trial_name: Hashable = None
+    """If `compile` sets this, the code that it names must first agree with the reference, on any number of lanes."""
     tiling: Tiling
 
     def __init__(self, program: Program, workload: Workload) -> None:
@@ -135,6 +156,23 @@ class Backend:
     def sample_bytes(self) -> int:
         return size_in_bytes([sample.shapes for sample in self.program.samples.values()])
 
+    @property
+    def moved_bytes(self) -> int:
+        """What goes to a device for each lane at each call."""
+        return self.carry_bytes + self.workload.swept_bytes
+
+    def refuse_callbacks(self) -> None:
+        if any(map(calls_python, self.program.graphs[1:])):
+            raise NotImplementedError("it calls back into Python")
+
+    def paced_tiling(self, most_lanes: int, *, stretch: int, least_width: int = 1) -> Tiling:
+        """For a GPU: tiles as large as they may be, whatever points of the sweep they hold."""
+        fitting_samples = _GPU_SAMPLE_BYTES // max(self.sample_bytes, 1)
+        tiles = self.cut(max(min(most_lanes, fitting_samples), 1), one_point=False)
+        width = max(len(tiles[0]), least_width)
+        stops = self.stops_within(_GPU_SAMPLE_BYTES, width)
+        return Tiling(tiles, width, one_point=False, stretch=stretch, stops=stops, is_paced=True)
+
     def cut(self, most_lanes: int, *, one_point: bool) -> list[range]:
         """Tiles of one size, or nearly, and of such a number that each worker gets an equal share."""
         workload, workers = self.workload, self.workload.workers
@@ -157,21 +195,38 @@ class Backend:
             self._compiled[variant, device] = compile_once(name, device, fn, options, *args)
         return self._compiled[variant, device]
 
+    def remembered(self, variant: Hashable, build: Callable[[], Any], *args: Any) -> Any:
+        """What `build` gave for the same program, the same `variant`, and arguments like these."""
+        return cached((self.name, variant, self._step_names, _signature(args)), build)
+
 
 def compile_once(name: Hashable, device: Any, fn: Callable[..., Any], options: Any, *args: Any) -> Any:
     """`fn` compiled for this device and for arguments like these. `name` must say all that it computes."""
-    leaves, structure = jax.tree.flatten(args)
 
     def build() -> Any:
         is_cpu = device.platform == "cpu"
-        like = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), args)
-        # The caller's strict promotion rules are for the caller's code, which is traced by now.
-        with jax.default_device(device), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-            traced = jax.jit(fn, compiler_options=options if is_cpu else None).trace(*like)
+        with jax.default_device(device), our_promotion():
+            traced = jax.jit(fn, compiler_options=options if is_cpu else None).trace(*shapes_of(args))
             program = traced.lower().compile()
         return leaving_threads_free(program, Graph.of(traced.jaxpr)) if is_cpu else program
 
-    return cached((name, device, str(options), structure, *((leaf.shape, leaf.dtype) for leaf in leaves)), build)
+    return cached((name, device, str(options), _signature(args)), build)
+
+
+@contextlib.contextmanager
+def our_promotion() -> Iterator[None]:
+    """The caller's strict promotion rules are for the caller's code, which is traced before a back end gets it."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def shapes_of(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
+def _signature(args: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(args)
+    return structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
 def stretch_for(work: float, step_work: float) -> int:

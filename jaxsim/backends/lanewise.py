@@ -1,4 +1,4 @@
-"""The loop that the fast back ends share: the compiler's version of a run, with the lanes on the last axis."""
+"""The CPU's loop: the compiler's version of a run, with the lanes on the last axis."""
 
 import functools
 from typing import Any, NamedTuple
@@ -9,12 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsim.backends.base import Backend, Inputs, Schedule
-from jaxsim.compiler.rewrite import rewritten
+from jaxsim.backends.rewritten import take_sample, take_step
 from jaxsim.compiler.target import Target
 from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
-from jaxsim.tracing.callbacks import calls_python
 
 _DIVERGED_BIT, _DOUBT_BIT = np.int32(1), np.int32(2)
 _FLAG_BITS = 2
@@ -67,9 +66,8 @@ class Lanewise(Backend):
     options: dict[str, Any] | None = None
 
     def compile(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> None:
-        if any(map(calls_python, self.program.graphs[1:])):
-            raise NotImplementedError("it calls back into Python")
-        self._program_for(device, self._packed(inputs, carry, schedule), self.target.cpu)
+        self.refuse_callbacks()
+        self._program_for(device, self._packed(inputs, carry, schedule), inline_trig=True)
 
     def run_loop(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule, *, inline_trig: bool) -> Outcome:
         args = self._packed(inputs, carry, schedule)
@@ -116,26 +114,22 @@ def _loop(
 ) -> Outcome:
     def one_step(fixed: tuple[Inputs, Array], tracked: Tracked, tick: Array) -> Tracked:
         inputs, taken_before = fixed
-        step, old = program.with_constants(inputs.constants).step, tracked.carry(taken_before)
-        args = (inputs.shared | inputs.own, old, inputs.words, tick)
-        new, is_in_range = rewritten(step, args, cpu=target.cpu, inline_trig=inline_trig)
+        old = tracked.carry(taken_before)
+        new, is_in_range = take_step(program, inputs, old, tick, cpu=True, inline_trig=inline_trig)
         return tracked.after(old, new, is_in_range)
 
     def one_sample(name: str, fixed: tuple[Inputs, Array], tracked: Tracked, tick: Array) -> Array:
         inputs, taken_before = fixed
-        sample = program.with_constants(inputs.constants).samples[name]
-        args = (inputs.shared | inputs.own, tracked.carry(taken_before), tick)
-        return rewritten(sample, args, cpu=target.cpu, inline_trig=False)[0]
+        return take_sample(program, name, inputs, tracked.carry(taken_before), tick, cpu=True)
 
-    marked = inputs._replace(own=target.lanes(inputs.own), words=target.lanes(inputs.words))
     tracked = Tracked.of(carry)
-    like = ((marked, target.lanes(carry["taken"])), target.lanes(tracked), schedule.legs)
+    like = ((inputs.with_lanes(target.lanes), target.lanes(carry["taken"])), target.lanes(tracked), schedule.legs)
     step = target.batch(one_step, *like)
     samplers = {name: target.batch(functools.partial(one_sample, name), *like) for name in program.samples}
 
     def leg(index: Array, held: tuple[Tracked, Arrays]) -> tuple[Tracked, Arrays]:
         (tracked, buffers), last = held, schedule.lasts[index]
-        tracked = target.repeat(step, tracked, schedule.firsts[index], last)
+        tracked = lax.fori_loop(schedule.firsts[index], last + 1, lambda tick, held: step(held, tick), tracked)
         for name, buffer in buffers.items():
             take = functools.partial(samplers[name], tracked, last)
             skip = functools.partial(jnp.zeros, buffer.shape[1:], buffer.dtype)

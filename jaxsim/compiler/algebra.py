@@ -62,6 +62,12 @@ def is_small_product(eqn: JaxprEqn) -> bool:
 
 def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
     """A dot_general as a product and a sum, which can fuse with their neighbours."""
+    terms, summed_axes = terms_of_product(eqn, left, right)
+    return fold(terms, summed_axes, jnp.add)  # For flags, + is `or`.
+
+
+def terms_of_product(eqn: JaxprEqn, left: Array, right: Array) -> tuple[Array, range]:
+    """The terms of a dot_general, and the axes over which to sum them."""
     contracted, batch = eqn.params["dimension_numbers"]
     out = eqn.outvars[0].aval
     summed = [left.shape[axis] for axis in contracted[0]]
@@ -73,8 +79,7 @@ def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
         position += len(free)
         x = jnp.transpose(x.astype(out.dtype), shared + free)  # type: ignore[attr-defined]
         factors.append(lax.broadcast_in_dim(x, (*summed, *out.shape), places))  # type: ignore[attr-defined]
-    # For flags, * is `and` and + is `or`.
-    return fold(factors[0] * factors[1], range(len(summed)), jnp.add)
+    return factors[0] * factors[1], range(len(summed))  # For flags, * is `and`.
 
 
 def is_small_solve(eqn: JaxprEqn) -> bool:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax import Array, lax
+from jax import Array
 
+from jaxsim.compiler.batcher import Batcher
 from jaxsim.compiler.fusion import stage
-from jaxsim.compiler.lanes import Batcher, Lanes, spread
+from jaxsim.compiler.lanes import Lanes, spread, varies
 from jaxsim.parts.base import PyTree
 from jaxsim.tracing.traced import Traced
 
-_BLOCK = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,8 +22,6 @@ class Target:
     width: int
     """Lanes side by side."""
     cpu: bool
-    unroll: int = 1
-    """Steps written out in the loop's body."""
     one_kernel: bool = False
     """Whether to compile the whole call as one CPU kernel."""
 
@@ -38,10 +36,10 @@ class Target:
         Arguments are shared by the lanes unless marked here by `lanes`. Results have a lane axis.
         """
         args = (fixed, *like)
-        one_run = Traced.of(fn, *jax.tree.map(_one_lane, args, is_leaf=_is_lanes))
+        one_run = Traced.of(fn, *jax.tree.map(_one_lane, args, is_leaf=varies))
 
         def all_lanes(*args: PyTree) -> list[Array]:
-            outs = one_run.graph(*jax.tree.leaves(args, is_leaf=_is_lanes), rule=Batcher(self.width, self.cpu))
+            outs = one_run.graph(*jax.tree.leaves(args, is_leaf=varies), rule=Batcher(self.width, self.cpu))
             return [spread(out, self.width) for out in outs] if self.width > 1 else outs
 
         rest = stage(Traced.of(all_lanes, *args).graph, jax.tree.leaves(fixed), cpu=self.cpu)
@@ -49,27 +47,8 @@ class Target:
             jax.tree.structure(one_run.shapes), rest(*jax.tree.leaves(changing))
         )
 
-    def repeat(self, step: Callable[[Any, Array], Any], carry: Any, first: Array, last: Array) -> Any:
-        """Apply `step(carry, n)` for n from `first` to `last`."""
-        if self.unroll == 1:
-            return lax.fori_loop(first, last + 1, lambda n, carry: step(carry, n), carry)
-        # Unrolled steps fuse into fewer launches, and a GPU runs a loop of fixed length without asking the host.
-        size = self.unroll * _BLOCK
-        blocks = (last + 1 - first) // size
-
-        def block(index: Array, carry: Any) -> Any:
-            start = first + index * size
-            return lax.fori_loop(0, size, lambda i, carry: step(carry, start + i), carry, unroll=self.unroll)
-
-        carry = lax.fori_loop(0, blocks, block, carry)
-        return lax.fori_loop(first + blocks * size, last + 1, lambda n, carry: step(carry, n), carry)
-
-
-def _is_lanes(value: Any) -> bool:
-    return isinstance(value, Lanes)
-
 
 def _one_lane(value: Any) -> jax.ShapeDtypeStruct:
-    if isinstance(value, Lanes):
+    if varies(value):
         return jax.ShapeDtypeStruct(value.array.shape[:-1], value.array.dtype)
     return jax.ShapeDtypeStruct(value.shape, value.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxsim.backends.base import Backend, Inputs, Schedule, Workload, size_in_bytes
 from jaxsim.backends.reference import Beginning
 from jaxsim.engine import hosts
+from jaxsim.engine.pace import Pace
 from jaxsim.engine.plan import Plan
 from jaxsim.parts import streams
 from jaxsim.parts.names import Arrays
@@ -54,6 +55,7 @@ class Batch:
         self.carries: list[Arrays] = []
         self.lane_ticks = [0] * len(self.tiles)
         """By tile, for the progress bar. It runs ahead of `done`."""
+        self._paces = [Pace(self.tiling.stretch) for _ in self.tiles]
         self.ticks = {name: _distinct(stops) for name, stops in plan.stops.items()}
         self._all_ticks = np.unique(np.concatenate([np.zeros(0, np.int64), *self.ticks.values()]))
         self.traces = {
@@ -126,7 +128,7 @@ class Batch:
         tile, device, carry = self.tiles[index], self._device(index), self.carries[index]
         inputs, rows = _for_steps(self.inputs(tile, device)), slice(*self.rows[index : index + 2])
         taken = {name: self._samples_taken(ticks) for name, ticks in self.ticks.items()}
-        for schedule in self._schedules(end):
+        for schedule in self._schedules(end, self._paces[index]):
             if stop.is_set():
                 return carry
             if self._may_end_early and carry["diverged"].all():
@@ -142,18 +144,20 @@ class Batch:
         self.lane_ticks[index] = end * len(tile)
         return carry
 
-    def _schedules(self, end: int) -> Iterator[Schedule]:
+    def _schedules(self, end: int, pace: Pace) -> Iterator[Schedule]:
         """The calls that lead from `done` to `end`. One ends with its stretch, or once its buffers are full."""
-        done, place, stretch = self.done, self._samples_taken(self._all_ticks), self.tiling.stretch
+        done, place = self.done, self._samples_taken(self._all_ticks)
         last_place = self._all_ticks.searchsorted(end, "right")
         while done < end or place < last_place:
-            limit = min((done // stretch + 1) * stretch, end)
+            limit = min(pace.begin(done), end)
             within = self._all_ticks[place : place + self.tiling.stops]
             stops = within[: within.searchsorted(limit, "right")]
             has_last_leg = len(stops) < self.tiling.stops and limit not in stops[-1:]
             lasts = np.append(stops, limit) if has_last_leg else stops
             wanted = {name: _is_among(stops, ticks) for name, ticks in self.ticks.items()}
             yield self.schedule(done, lasts, wanted)
+            if self.tiling.is_paced:
+                pace.note(int(lasts[-1]) - done)
             done, place = int(lasts[-1]), place + len(stops)
 
     def schedule(self, done: int, lasts: Any, wanted: Arrays) -> Schedule:
@@ -168,15 +172,26 @@ class Batch:
         flags = {name: padded(wanted.get(name, []), False, bool) for name in self.ticks}
         return Schedule(np.int64(len(lasts)), padded(firsts, 1, np.int64), padded(lasts, 0, np.int64), flags)
 
+    def first_lanes(self, count: int) -> tuple[Inputs, Arrays]:
+        """The inputs and the first carry of up to so many lanes, spread over the first tile."""
+        tile, device = self.tiling.tiles[0], self.devices[0]
+        inputs = self.inputs(tile, device)
+        carry = self._beginning(device, inputs.shared, inputs.own, inputs.words)
+        lanes = np.linspace(0, len(tile) - 1, min(count, len(tile))).round().astype(int)
+
+        def chosen(tree: Any) -> Any:
+            return jax.tree.map(lambda array: array[lanes], tree)
+
+        return _for_steps(inputs).with_lanes(chosen), chosen(carry)
+
     def trial(self, ticks: int, change: Callable[[Arrays], Arrays] = lambda numbers: numbers) -> np.ndarray:
         """The first lane's iterate after its first few ticks, with a `change` to its numbers."""
         device = self.devices[0]
         inputs = self.inputs(self.tiling.tiles[0], device)
         inputs = inputs._replace(shared=change(inputs.shared), own=change(inputs.own))
         carry = self._beginning(device, inputs.shared, inputs.own, inputs.words)
-        return self.backend.advance(device, _for_steps(inputs), carry, self.schedule(0, [ticks], {})).carry["state.x"][
-            0
-        ]
+        after = self.backend.advance(device, _for_steps(inputs), carry, self.schedule(0, [ticks], {}))
+        return after.carry["state.x"][0]
 
 
 def _for_steps(inputs: Inputs) -> Inputs:

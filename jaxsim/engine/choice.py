@@ -1,4 +1,4 @@
-"""Which back end runs a batch. A fast one must compile first, or the reference takes its place."""
+"""Which back end runs a batch: the fastest that takes its program, compiles it and, if it must, passes a trial."""
 
 import functools
 import warnings
@@ -8,21 +8,26 @@ from typing import Any, NamedTuple
 from jaxsim.backends.base import Backend
 from jaxsim.backends.cpu import Cpu
 from jaxsim.backends.gpu import Gpu
+from jaxsim.backends.kernel import Kernel
 from jaxsim.backends.reference import Reference
 from jaxsim.engine import hosts
 from jaxsim.engine.batch import Batch
 from jaxsim.engine.plan import Plan
 from jaxsim.engine.threads import run_all
+from jaxsim.engine.trial import DisagreementError, require_agreement
 from jaxsim.host import cores
+from jaxsim.kernels.scalars import UncoveredError
 from jaxsim.tracing.digests import digest
 
-BACKENDS: dict[str, type[Backend]] = {kind.name: kind for kind in (Reference, Cpu, Gpu)}
+BACKENDS: dict[str, type[Backend]] = {kind.name: kind for kind in (Reference, Cpu, Gpu, Kernel)}
+ON_CPU: list[type[Backend]] = [Cpu, Reference]
+ON_GPU: list[type[Backend]] = [Kernel, Gpu, Reference]
 _told: set[tuple[str, str]] = set()
 """The programs and reasons that the user has heard of."""
 
 
 class SpeedWarning(UserWarning):
-    """The fast back end could not take a program, so the reference ran it. The result is as right, but came slower."""
+    """A fast back end could not run a program, so a slower one did. The result is as right."""
 
 
 class Job(NamedTuple):
@@ -37,41 +42,63 @@ def check_backend(backend: Any) -> None:
         raise ValueError(f"backend must be one of {['auto', *BACKENDS]}, but it is {backend!r}.")
 
 
+def fastest_first(device: Any) -> list[type[Backend]]:
+    """The back ends that "auto" tries on a device. The last takes any program."""
+    return ON_CPU if device.platform == "cpu" else ON_GPU
+
+
 def make_batches(jobs: list[Job], backend: str, devices: Sequence[Any]) -> list[Batch]:
     """A compiled batch for each job. Only "auto" falls back: a back end that was named runs or raises."""
-
-    def compiled(job: Job, kind: type[Backend]) -> Batch:
-        batch = Batch(job.plan, job.runs, kind, devices)
-        batch.compile()
-        return batch
-
-    def attempt(job: Job) -> Batch | str:
-        try:
-            return compiled(job, Cpu if devices[0].platform == "cpu" else Gpu)
-        except MemoryError:
-            raise
-        except Exception as error:  # Whatever is wrong with the program itself, the reference will raise too.
-            is_ours = type(error) is NotImplementedError
-            return str(error).partition("\n")[0] if is_ours else f"{type(error).__name__}: {error}".partition("\n")[0]
-
-    if backend != "auto":
-        return run_all([functools.partial(compiled, job, BACKENDS[backend]) for job in jobs], cores())
-    batches = []
-    for job, outcome in zip(jobs, run_all([functools.partial(attempt, job) for job in jobs], cores()), strict=True):
-        if hosts.any_of(isinstance(outcome, str)) or isinstance(outcome, str):
-            batches.append(compiled(job, Reference))
-            _tell_once(job.plan, outcome if isinstance(outcome, str) else "another process could not compile it")
-        else:
-            batches.append(outcome)
-    return batches
+    *hopeful, last = fastest_first(devices[0]) if backend == "auto" else [BACKENDS[backend]]
+    batches: dict[int, Batch] = {}
+    setbacks: list[tuple[int, type[Backend], str]] = []
+    for kind in (*hopeful, last):
+        waiting = [index for index in range(len(jobs)) if index not in batches]
+        prepare = _prepared if kind is last else _attempt
+        outcomes = run_all([functools.partial(prepare, jobs[index], kind, devices) for index in waiting], cores())
+        for index, outcome in zip(waiting, outcomes, strict=True):
+            has_failed_anywhere = hosts.any_of(isinstance(outcome, Exception))
+            if isinstance(outcome, Batch) and not has_failed_anywhere:
+                batches[index] = outcome
+            elif not isinstance(outcome, UncoveredError):
+                setbacks.append((index, kind, _reason(outcome)))
+    for index, kind, reason in setbacks:
+        _tell_once(batches[index], kind, reason)
+    return [batches[index] for index in range(len(jobs))]
 
 
-def _tell_once(plan: Plan, reason: str) -> None:
-    if (occasion := (digest(plan.program.step.graph, consts=False), reason)) not in _told:
+def _prepared(job: Job, kind: type[Backend], devices: Sequence[Any]) -> Batch:
+    batch = Batch(job.plan, job.runs, kind, devices)
+    batch.compile()
+    if batch.backend.trial_name:
+        require_agreement(batch)
+    return batch
+
+
+def _attempt(job: Job, kind: type[Backend], devices: Sequence[Any]) -> Batch | Exception:
+    try:
+        return _prepared(job, kind, devices)
+    except MemoryError:
+        raise
+    except Exception as error:  # Whatever is wrong with the program itself, the reference will raise too.
+        return error
+
+
+def _reason(outcome: Batch | Exception) -> str:
+    if isinstance(outcome, Batch):
+        return "another process could not compile it"
+    explains_itself = type(outcome) in (NotImplementedError, ModuleNotFoundError, DisagreementError)
+    text = str(outcome) if explains_itself else f"{type(outcome).__name__}: {outcome}"
+    return text.partition("\n")[0]
+
+
+def _tell_once(batch: Batch, failed: type[Backend], reason: str) -> None:
+    if (occasion := (digest(batch.plan.program.step.graph, consts=False), reason)) not in _told:
         _told.add(occasion)
+        name = batch.backend.name
         warnings.warn(
-            f"The fast back end cannot run this program ({reason}), so the slower reference back end does. "
-            "The result is the same. Pass backend='reference' to choose it yourself.",
+            f"The {failed.name} back end cannot run this program ({reason}), so the slower {name} back end does. "
+            f"The result is the same. Pass backend={name!r} to choose it yourself.",
             SpeedWarning,
             stacklevel=4,
         )

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+FLOATS = (np.float32, np.float64)
+"""The types that these functions take."""
 # sin r = r + r³·P(r²) on |r| ≤ π/2. Normal draws are made with these, so they must never change.
 _SINE = {
     4: (-0.1666665947571853, 0.008333064163501906, -0.00019809439897952144, 2.60505612e-06),

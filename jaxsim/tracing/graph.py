@@ -17,9 +17,9 @@ CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "
 VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze", "slice", "iota", "copy"})
 ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type cos cosh div
-    eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg
-    nextafter not or pow rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh
-    sqrt square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
+    eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le lgamma log log1p logistic lt max min mul ne
+    neg nextafter not or pow rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin
+    sinh sqrt square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
 )
 
 
@@ -46,6 +46,10 @@ class Graph:
     def inputs(self) -> list[Any]:
         return [*self.jaxpr.constvars, *self.jaxpr.invars]
 
+    def has(self, is_wanted: Callable[[JaxprEqn], bool]) -> bool:
+        """Whether any of its operations, at any depth, is of a kind."""
+        return any(map(is_wanted, all_equations(self.jaxpr)))
+
     def __call__(self, *args: Any, rule: Rule | None = None) -> list[Any]:
         return evaluate(self, [*self.consts, *args], rule or bind)
 
@@ -58,7 +62,12 @@ def bind(eqn: JaxprEqn, args: Sequence[Any]) -> list[Any]:
 
 def instead(fn: Callable[..., Any], eqn: JaxprEqn, args: list[Any], rule: Rule) -> list[Any]:
     """In place of an operation, `fn`, with the rule applied to its own operations."""
-    return Graph.trace(lambda *ins: [fn(*ins)], *(var.aval for var in eqn.invars))(*args, rule=rule)
+    return graph_for(fn, eqn)(*args, rule=rule)
+
+
+def graph_for(fn: Callable[..., Any], eqn: JaxprEqn) -> Graph:
+    """`fn`, which gives one array or a list of them, traced for the arguments of an operation."""
+    return Graph.trace(lambda *ins: jax.tree.leaves(fn(*ins)), *(var.aval for var in eqn.invars))
 
 
 def called_graph(eqn: JaxprEqn) -> Graph:
@@ -98,6 +107,10 @@ def shape_of(var: Any) -> tuple[int, ...]:
     return getattr(var.aval, "shape", ())
 
 
+def dtype_of(var: Any) -> Any:
+    return getattr(var.aval, "dtype", None)
+
+
 def size_of(var: Any) -> int:
     return math.prod(shape_of(var))
 
@@ -113,6 +126,16 @@ def live_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
             kept.append(eqn)
             needed.update(variables(eqn.invars))
     return kept[::-1]
+
+
+def reached(graph: Graph, flags: Sequence[bool]) -> list[bool]:
+    """For each result, whether it may depend on an argument that is flagged."""
+    arguments = graph.inputs[len(graph.consts) :]
+    touched = {var for var, flag in zip(arguments, flags, strict=True) if flag}
+    for eqn in graph.jaxpr.eqns:
+        if touched.intersection(variables(eqn.invars)):
+            touched.update(eqn.outvars)
+    return [not isinstance(atom, Literal) and atom in touched for atom in graph.jaxpr.outvars]
 
 
 def read(env: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:

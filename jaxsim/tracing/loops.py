@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Jaxpr, JaxprEqn
 
+from jaxsim.parts.streams import plain_leaves
 from jaxsim.tracing.callbacks import calls_python
-from jaxsim.tracing.graph import Graph, call_in_place_of, mark_of, replay, variables, with_each_equation
+from jaxsim.tracing.flow import While
+from jaxsim.tracing.graph import Graph, call_in_place_of, mark_of, variables, with_each_equation
 
 _PATIENCE = 100_000
 
@@ -37,7 +39,7 @@ def _made_to_end(eqn: JaxprEqn) -> JaxprEqn:
     is_meter = any(mark_of(inner) for inner in body.jaxpr.eqns)  # Our own loop over steps, which always ends.
     if counts_only or is_meter or calls_python(condition) or calls_python(body):
         return eqn
-    return call_in_place_of(eqn, functools.partial(_run_to_an_end, eqn, condition, body, sorted(deciding)))
+    return call_in_place_of(eqn, functools.partial(_run_to_an_end, eqn, sorted(deciding)))
 
 
 def _deciding_places(condition: Jaxpr, body: Jaxpr) -> set[int]:
@@ -60,32 +62,25 @@ def _places_behind(jaxpr: Jaxpr, results: Any, size: int) -> set[int]:
     return {place for place, var in enumerate(jaxpr.invars[len(jaxpr.invars) - size :]) if var in needed}
 
 
-def _run_to_an_end(eqn: JaxprEqn, condition: Graph, body: Graph, deciding: list[int], *args: Any) -> list[Any]:
-    ends = np.cumsum([eqn.params["cond_nconsts"], eqn.params["body_nconsts"]])
-    condition_data, body_data, first = args[: ends[0]], args[ends[0] : ends[1]], list(args[ends[1] :])
+def _run_to_an_end(eqn: JaxprEqn, deciding: list[int], *args: Any) -> list[Any]:
+    loop = While.of(eqn, args)
+    read = _places_behind(loop.condition.jaxpr, loop.condition.jaxpr.outvars, len(loop.first))
+    reads_only_floats = all(jnp.issubdtype(loop.first[place].dtype, jnp.inexact) for place in read)
 
-    read = _places_behind(condition.jaxpr, condition.jaxpr.outvars, len(first))
-    reads_only_floats = all(jnp.issubdtype(first[place].dtype, jnp.inexact) for place in read)
+    def goes_on(held: tuple[list[Any], Array]) -> Array:
+        state, idle_trips = held
+        return loop.goes_on(state) & (idle_trips < _PATIENCE)
 
-    def holds(state: list[Any]) -> Array:
-        return replay(condition, [*condition.consts, *condition_data, *state])[0]
-
-    def goes_on(loop: tuple[list[Any], Array]) -> Array:
-        state, idle_trips = loop
-        return jnp.any(holds(state)) & (idle_trips < _PATIENCE)
-
-    def trip(loop: tuple[list[Any], Array]) -> tuple[list[Any], Array]:
-        old, idle_trips = loop
-        new = replay(body, [*body.consts, *body_data, *old])
-        if jnp.ndim(is_active := holds(old)):  # Under vmap each row has its own condition, and waits once that fails.
-            new = [lax.select(_along_rows(is_active, a), b, a) for a, b in zip(old, new, strict=True)]
+    def trip(held: tuple[list[Any], Array]) -> tuple[list[Any], Array]:
+        old, idle_trips = held
+        new = loop.trip(old)
         if reads_only_floats:
             is_idle = _has_overflowed([old[place] for place in read], [new[place] for place in read])
             idle_trips = jnp.where(is_idle, idle_trips + 1, 0)
         is_endless = jnp.array([_is_same(old[place], new[place]) for place in deciding]).all()
         return new, jnp.where(is_endless, _PATIENCE, idle_trips)
 
-    last, idle_trips = lax.while_loop(goes_on, trip, (first, jnp.int32(0)))
+    last, idle_trips = lax.while_loop(goes_on, trip, (loop.first, jnp.int32(0)))
     return [_spoiled_if(idle_trips >= _PATIENCE, value) for value in last]
 
 
@@ -96,11 +91,8 @@ def _has_overflowed(old: list[Array], new: list[Array]) -> Array:
     return is_any_lost & jnp.array([jnp.all((a == b) | ~jnp.isfinite(b)) for a, b in pairs]).all()
 
 
-def _along_rows(flags: Array, like: Array) -> Array:
-    return lax.broadcast_in_dim(flags, like.shape, range(flags.ndim))
-
-
 def _is_same(old: Array, new: Array) -> Array:
+    old, new = plain_leaves([old, new])
     are_both_nan = (old != old) & (new != new)
     return jnp.all((old == new) | are_both_nan)
 
