@@ -1,4 +1,4 @@
-"""jaxsim beside its peers, on whatever device is present. Rates are millions of coordinate-steps a second.
+"""jaxsim beside its peers, on the CPU. Rates are millions of coordinate-steps a second.
 
 Each rate is the best of three calls after one that compiles. jaxsim's includes all that `simulate` does.
 """
@@ -11,11 +11,7 @@ from timing import cold_and_warm, print_machine, print_row, wavy
 
 import jaxsim as js
 
-ON_GPU = jax.default_backend() == "gpu"
 ZIGZAG = js.ZigZag(js.Uniform())
-FLOPS_A_STEP = 190
-"""The scalar step's float64 operations, counting four sines at 30 and an FMA as two."""
-H100_FLOPS = 34e12
 
 
 def scalar(runs, steps, dtype, **options):
@@ -63,12 +59,9 @@ def table():
     print_row("work", "jaxsim", "NumPy", "Numba", "JAX", "C", "over the best of the three", "target", "over C")
     print_row(*["---"] * 9)
     for name, kind, size, target in ROWS:
-        runs = 10_240 if kind == "scalar" or ON_GPU else 1_024 if size < 1_000 else 256
-        ours = rate(OURS[kind], runs, size, 2e10 if ON_GPU else 2e9)
-        others = [
-            rate(make, runs, size, 1e9 if ON_GPU and peer == "JAX" else 1e7 if kind == "scalar" else 4e7)
-            for peer, make in peers.ORDINARY[kind].items()
-        ]
+        runs = 10_240 if kind == "scalar" else 1_024 if size < 1_000 else 256
+        ours = rate(OURS[kind], runs, size, 2e9)
+        others = [rate(make, runs, size, 1e7 if kind == "scalar" else 4e7) for make in peers.ORDINARY[kind].values()]
         c = rate(peers.scalar_c, runs, size, 4e8) if kind == "scalar" else None
         cells = [f"{value:,.0f}" if value else "" for value in (ours, *others, c)]
         best = max(filter(None, others))
@@ -85,33 +78,7 @@ def operational():
         print(f"OperationalRay, d = {d:,}:", "; ".join(rates))
 
 
-def gpu_targets():
-    """The full variance check's work, and the d_eff sweep."""
-    sweep = {"method.gain.eps": [0.01, 0.02, 0.03, 0.05, 0.07, 0.1]}
-    ours = cold_and_warm(scalar(10_000, 10**6, "float64", sweep=sweep), 1)[1]
-    plain = 100 * cold_and_warm(peers.scalar_jax(60_000, 10**4, "float64"), 1)[1]
-    print(
-        f"\n10⁴ × 10⁶ × 6: {ours:.2f} s (target 3 s), {plain / ours:.1f}× plain JAX scaled from 10⁴ steps (target 10×)."
-    )
-    print(f"Its arithmetic floor on an H100 is {6e10 * FLOPS_A_STEP / H100_FLOPS:.2f} s.")
-    for d in (16, 256, 4_096):
-        steps, sweep = (
-            2_000_000 // d,
-            {"objective.spectrum": [js.Quadratic.power_law(d, p).spectrum for p in (0, 0.5, 1, 2)]},
-        )
-
-        def job(d=d, steps=steps, sweep=sweep):
-            return js.simulate(
-                js.AlphaRay(1.0), js.Quadratic.isotropic(d), np.ones(d), runs=1_024, steps=steps, sweep=sweep
-            )
-
-        ratio = cold_and_warm(peers.ray_jax(4_096, steps, d), 1)[1] / cold_and_warm(job, 1)[1]
-        print(f"d_eff sweep, d = {d:,}: {ratio:.1f}× plain JAX (target 3×).")
-
-
 if __name__ == "__main__":
     print_machine()
     table()
     operational()
-    if ON_GPU:
-        gpu_targets()

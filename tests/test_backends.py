@@ -16,7 +16,7 @@ from jaxsim.engine import choice
 from jaxsim.parts import fastmath, streams
 
 FAST = ["cpu", "gpu", "kernel"] if jax.default_backend() == "cpu" else ["gpu", "kernel"]
-UNCOVERED = ("AdaptiveSPSA", "SecondOrderSPSA", "Evosax")
+UNCOVERED = ("AdaptiveSPSA", "SecondOrderSPSA", "SteeredRay", "Evosax")
 """The methods that the kernel need not take."""
 
 

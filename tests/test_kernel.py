@@ -31,7 +31,14 @@ def float_operations(a, b):
     names = "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erf_inv erfc exp exp2 expm1 floor is_finite log"
     names += " log1p logistic round rsqrt sign sin sinh sqrt tan tanh"
     pairs = [lax.rem, lax.atan2, lax.max, lax.min, lax.pow, lax.ne, lax.ge, lambda a, b: lax.clamp(a, b, a + 1)]
-    others = [jnp.round(a), a**-3, lax.lgamma(abs(a) + 1), (lax.nextafter(a + 0.25, b) - (a + 0.25)) * 1e16]
+    others = [
+        jnp.round(a),
+        jnp.log2(a),
+        jax.grad(jnp.tanh)(a),
+        a**-3,
+        lax.lgamma(abs(a) + 1),
+        (lax.nextafter(a + 0.25, b) - (a + 0.25)) * 1e16,
+    ]
     return [*(getattr(lax, name)(a) for name in names.split()), *(operation(a, b) for operation in pairs), *others]
 
 

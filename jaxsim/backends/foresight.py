@@ -67,8 +67,8 @@ class Version:
         return [*jax.tree.leaves((constants, shared)), *[of_the_run] * count, tick]
 
     def _depends_on_the_run(self, choice: JaxprEqn) -> bool:
-        settings = jax.tree.map(lambda _: False, (self._like[0].constants, self._like[0].shared))
-        return reached(self._index_graph(choice), self._with_run(*settings, tick=False, of_the_run=True))[0]
+        constants, shared = jax.tree.map(lambda _: False, (self._like[0].constants, self._like[0].shared))
+        return reached(self._index_graph(choice), self._with_run(constants, shared, tick=False, of_the_run=True))[0]
 
     def _index(self, constants: list[list[Any]], shared: Arrays, tick: Array) -> Array:
         assert self._choice is not None

@@ -22,8 +22,8 @@ from jaxsim.backends.base import (
     our_promotion,
 )
 from jaxsim.backends.foresight import Version
-from jaxsim.compiler.options import safe_options
 from jaxsim.backends.rewritten import take_sample, take_step
+from jaxsim.compiler.options import safe_options
 from jaxsim.compiler.target import Target
 from jaxsim.parts.names import Arrays
 from jaxsim.run.outline import STEP_NUMBER
@@ -65,7 +65,9 @@ class Gpu(Backend):
         self.refuse_callbacks()
         like = (inputs.of_one_lane(), self.program.init.shapes, STEP_NUMBER)
         with our_promotion():
-            self._step = self.remembered("versions", lambda: Version(functools.partial(_step, self.program), like), like)
+            self._step = self.remembered(
+                "versions", lambda: Version(functools.partial(_step, self.program), like), like
+            )
             (version,) = self._step.for_ticks(inputs, np.array([1]))
         args = (*_with_lanes_last(inputs, carry), np.int64(1))
         self._stepper(device, version, 1, args)
@@ -84,7 +86,7 @@ class Gpu(Backend):
                 carry = self._stepper(device, piece.version, piece.length, args)(*args)
             for name in (name for name, wanted in schedule.wanted.items() if wanted[leg]):
                 taken[name, leg] = self._sampler(device, name, (inputs, carry, last))(inputs, carry, last)
-        return self._gathered(*jax.device_get((carry, taken)), schedule.legs)
+        return self._gathered(jax.device_get(carry), jax.device_get(taken), schedule.legs)
 
     def _stepper(self, device: Any, version: Version, length: int, args: tuple[Any, ...]) -> Any:
         def steps(inputs: Inputs, carry: Arrays, first: Array) -> Arrays:

@@ -42,7 +42,8 @@ class Control:
             return self._staged(lambda: self._marked(graph(*operands, rule=self), flags))()
 
         if is_optional(eqn):
-            return self._optional(index, *graphs, operands, take)
+            skip, work = graphs
+            return self._optional(index, skip, work, operands, take)
         return lax.switch(index, [functools.partial(take, graph, operands) for graph in graphs])
 
     def scan(self, loop: Scan) -> Sequence[Any]:

@@ -18,8 +18,8 @@ from jaxsim.tracing.graph import VIEWS, Graph, bind, is_elementwise, live_equati
 
 _CHEAP = frozenset(
     """abs add add_any and bitcast_convert_type convert_element_type eq ge gt integer_pow is_finite le lt max min
-    mul ne neg not or round select_n shift_left shift_right_arithmetic shift_right_logical square stop_gradient sub
-    xor""".split()  # noqa: SIM905
+    mul ne neg not one_minus_square or round select_n shift_left shift_right_arithmetic shift_right_logical square
+    stop_gradient sub xor""".split()  # noqa: SIM905
 )
 _LONG = frozenset({"erf", "erf_inv", "erfc", "exp", "expm1", "log", "log1p", "logistic", "tanh"})
 # In cheap operations.

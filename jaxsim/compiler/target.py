@@ -14,7 +14,6 @@ from jaxsim.parts.base import PyTree
 from jaxsim.tracing.traced import Traced
 
 
-
 @dataclasses.dataclass(frozen=True)
 class Target:
     """What a program is compiled for."""

@@ -24,6 +24,7 @@ template <class To, class From> INLINE To same_bits(From x) {
 template <class T> INLINE T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T smaller(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> INLINE T sign_of(T x) { return x > 0 ? T(1) : x < 0 ? T(-1) : x; }
+template <class T> INLINE T one_minus_square(T x) { return (1 + x) * (1 - x); }
 
 template <class T> INLINE T whole_power(T x, uint32 exponent) {
     T product = 1;

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 _TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()  # noqa: SIM905
-_LIBRARY = """acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log1p rsqrt
-    sin sinh sqrt tan tanh""".split()  # noqa: SIM905
+_LIBRARY = """acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 floor lgamma log log1p log2
+    rsqrt sin sinh sqrt tan tanh""".split()  # noqa: SIM905
 
 # In these patterns {0}, {1} and {2} are the arguments, each at most once, and T is the type of the result.
 # Wide is an unsigned type in which T's arithmetic wraps. Signed and Unsigned have the width of T.
@@ -57,6 +57,7 @@ _FOR_FLOATS = {name: name + "({0})" for name in _LIBRARY} | {
     "is_finite": "(bool)isfinite({0})",
     "logistic": "(1 / (1 + exp(-{0})))",
     "nextafter": "nextafter({0}, {1})",
+    "one_minus_square": "one_minus_square({0})",
     "pow": "pow({0}, ({T})({1}))",
     "square": "whole_power({0}, 2)",
     "integer_pow": "whole_power({0}, {y})",

@@ -1,6 +1,6 @@
 """Operations that a kernel does by way of simpler ones. Each is plain JAX, and is given its equation first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -81,11 +81,12 @@ def _unchanged(eqn: JaxprEqn, *arrays: Array) -> list[Array]:
     return list(arrays)
 
 
-_BY_NAME: dict[str, Callable[..., Any]] = {
-    "dot_general": _product,
-    **dict.fromkeys(("argmax", "argmin"), _place_of_extreme),
-    **dict.fromkeys(_RUNNING, _running_total),
-    **dict.fromkeys(JOINS_AND_SPLITS, by_slices),
-    **dict.fromkeys(("empty", "empty2"), _zeros),
-    **dict.fromkeys(("copy", "optimization_barrier", "stop_gradient"), _unchanged),
-}
+_WAYS: list[tuple[Iterable[str], Callable[..., Any]]] = [
+    (["dot_general"], _product),
+    (["argmax", "argmin"], _place_of_extreme),
+    (_RUNNING, _running_total),
+    (JOINS_AND_SPLITS, by_slices),
+    (["empty", "empty2"], _zeros),
+    (["copy", "optimization_barrier", "stop_gradient"], _unchanged),
+]
+_BY_NAME = {name: way for names, way in _WAYS for name in names}

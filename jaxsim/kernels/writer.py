@@ -24,6 +24,8 @@ _MOST_SHARED_BYTES = 40 * 2**10
 """Any card gives a block 48 KiB on the chip. What does not fit goes to the run's scratch space in main memory."""
 _MOST_STACK_BYTES = 16 * 2**10
 """A launch sets this much aside for every thread that the card could hold."""
+_MOST_LINES = 40_000
+"""A longer kernel could take minutes to compile."""
 _ALIGNMENT = 8
 
 
@@ -91,6 +93,8 @@ class Writer:
         return f"{stem}{next(self._numbers)}"
 
     def line(self, text: str) -> None:
+        if len(self.lines) >= _MOST_LINES:
+            raise UncoveredError(f"the kernel would have over {_MOST_LINES:,} lines")
         self.lines.append("    " * len(self._published) + text)
 
     @contextlib.contextmanager

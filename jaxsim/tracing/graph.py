@@ -17,9 +17,9 @@ CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "
 VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze", "slice", "iota", "copy"})
 ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type cos cosh div
-    eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le lgamma log log1p logistic lt max min mul ne
-    neg nextafter not or pow rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin
-    sinh sqrt square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
+    eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le lgamma log log1p log2 logistic lt max min
+    mul ne neg nextafter not one_minus_square or pow rem round rsqrt select_n shift_left shift_right_arithmetic
+    shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
 )
 
 

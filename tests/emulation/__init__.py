@@ -28,6 +28,16 @@ def executable(text, flags):
     return path
 
 
+def run(path, blocks, parameters):
+    """The bytes behind each of a kernel's parameters, after it has run."""
+    sizes = list(map(len, parameters))
+    message = b"".join([np.array([blocks, *sizes], np.int64).tobytes(), *parameters])
+    settings = {"ASAN_OPTIONS": "detect_leaks=0"}
+    done = subprocess.run([path], input=message, capture_output=True, timeout=200, env=settings)
+    assert not done.returncode, done.stderr.decode()
+    return [done.stdout[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+
+
 class EmulatedCard:
     def __init__(self, flags=("-O0",)):
         self.flags, self.launches, self.sources = flags, 0, []
@@ -40,12 +50,6 @@ class EmulatedCard:
         self.launches += 1
         inputs = [array.tobytes() for array in source.inputs(lanes, arrays)]
         blanks = [GARBAGE * size for size in (*(array.nbytes for array in outputs), lanes * source.scratch_bytes)]
-        header = np.array([source.grid(lanes)[0], *map(len, inputs + blanks)], np.int64)
-        message = b"".join([header.tobytes(), *inputs, *blanks])
-        options = {"capture_output": True, "timeout": 200, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
-        done = subprocess.run([executable(source.text, self.flags)], input=message, **options)
-        assert not done.returncode, done.stderr.decode()
-        start = sum(map(len, inputs))
-        for array in outputs:
-            array[...] = np.frombuffer(done.stdout, array.dtype, array.size, start).reshape(array.shape)
-            start += array.nbytes
+        after = run(executable(source.text, self.flags), source.grid(lanes)[0], inputs + blanks)
+        for array, content in zip(outputs, after[len(inputs) :], strict=False):
+            array[...] = np.frombuffer(content, array.dtype).reshape(array.shape)
