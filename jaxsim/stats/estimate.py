@@ -118,6 +118,8 @@ class Verdict(enum.StrEnum):
     HOLDS = "holds"
     FAILS = "fails"
     NOT_RESOLVED = "not resolved"
+    NOT_YET_ASYMPTOTIC = "not yet asymptotic"
+    """A study's word for a miss that theory expects of so short a run. `verdict` never returns it."""
 
 
 def verdict(estimate: Estimate, low: Any = -np.inf, high: Any = np.inf) -> Any:

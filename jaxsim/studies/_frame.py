@@ -5,7 +5,7 @@ import importlib
 import inspect
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,17 +15,17 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxsim import stats
 from jaxsim.engine.results import RunWarning, provenance
 from jaxsim.engine.simulate import simulate
 from jaxsim.parts.base import describe, whole
 from jaxsim.parts.streams import MAX_STEPS
 from jaxsim.stats import Estimate, Verdict, tables
 from jaxsim.studies import _report
+from jaxsim.studies._findings import Finding, judged, overall
 from jaxsim.studies._labelled import cases
 
 _LEAST = {"runs": 8, "steps": 1_000}
-_COLUMNS = ("claim", "case", "predicted", "allowed", *Estimate._fields, "verdict")
+_COLUMNS = ("claim", "case", "predicted", "allowed", *Estimate._fields, "verdict", "source")
 
 
 class Option(NamedTuple):
@@ -46,22 +46,6 @@ def module_of(name: str) -> Any:
 
 def parameters_of(name: str) -> list[inspect.Parameter]:
     return list(inspect.signature(module_of(name).run).parameters.values())[1:]
-
-
-class Finding(NamedTuple):
-    claim: str
-    case: str
-    predicted: float
-    allowed: str
-    measured: Estimate
-    verdict: Verdict | None
-    """None for a measurement that tests nothing."""
-
-
-def overall(verdicts: Iterable[Verdict | None]) -> Verdict | None:
-    """A claim fails if one case does, and holds only if all do."""
-    found = set(verdicts)
-    return next((v for v in (Verdict.FAILS, Verdict.NOT_RESOLVED, Verdict.HOLDS) if v in found), None)
 
 
 def _as_name(label: str) -> str:
@@ -140,18 +124,32 @@ class Study:
         low: Any = -np.inf,
         high: Any = np.inf,
         within: float | None = None,
+        forecast: Estimate | None = None,
+        source: str = "",
     ) -> None:
         """Test that a quantity lies from `low` to `high`, or `within` a share of its prediction.
 
-        An estimate with axes gives a finding for each cell. Its labels then fill in `case`, as in "σ = {sigma:g}",
-        and `predicted`, `low` and `high` may lie along its axes.
+        Args:
+            claim: What is claimed. Findings with the same claim share a table and a verdict.
+            case: This case of it. An estimate with axes gives a finding for each cell, whose labels fill in the
+                text, as in "σ = {sigma:g}". The numbers below may then lie along its axes.
+            measured: The quantity.
+            predicted: Its value by the claim.
+            low: The least value allowed.
+            high: The greatest.
+            within: In place of those two, the share of the prediction that it may be off by.
+            forecast: For a claim about a limit, what theory expects of a run this short, and the range that its
+                model leaves open. A miss inside that range is "not yet asymptotic". It must rest on no simulation,
+                or a broken method could excuse itself.
+            source: Who made the claim. By default it is a question of our own.
         """
         if within is not None:
             margin = within * abs(predicted)
             low, high = predicted - margin, predicted + margin
-        for name, cell, expected, least, most in cases(case, measured, predicted, low, high):
+        for name, cell, expected, least, most, *early in cases(case, measured, predicted, low, high, *forecast or ()):
             allowed = _as_range(least, most) if within is None else f"±{within:.0%}"
-            self.findings.append(Finding(claim, name, expected, allowed, cell, stats.verdict(cell, least, most)))
+            verdict = judged(cell, least, most, Estimate(*early) if early else None)
+            self.findings.append(Finding(claim, name, expected, allowed, cell, verdict, source))
 
     def claims(self) -> dict[str, list[Finding]]:
         return {f.claim: [other for other in self.findings if other.claim == f.claim] for f in self.findings}
@@ -160,6 +158,10 @@ class Study:
         found = {claim: overall(f.verdict for f in findings) for claim, findings in self.claims().items()}
         return {claim: verdict for claim, verdict in found.items() if verdict is not None}
 
+    def sources(self) -> dict[str, str]:
+        """Who made each claim that has a verdict. A question of our own has an empty source."""
+        return {f.claim: f.source for f in self.findings if f.verdict is not None}
+
     def axes(self, count: int) -> list[Axes]:
         columns = min(count, 2 if count == 4 else 3)
         rows = -(-count // columns)
@@ -167,8 +169,11 @@ class Study:
         return [self.figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each finding: `claim`, `case`, `predicted`, `allowed`, `value`, `low`, `high` and `verdict`."""
-        rows = [(f.claim, f.case, f.predicted, f.allowed, *f.measured, str(f.verdict or "")) for f in self.findings]
+        """A row for each finding: claim, case, predicted, allowed, value, low, high, verdict and source."""
+        rows = [
+            (f.claim, f.case, f.predicted, f.allowed, *f.measured, str(f.verdict or ""), f.source)
+            for f in self.findings
+        ]
         return pd.DataFrame(rows, columns=_COLUMNS)
 
     def to_csv(self, path: tables.File | None = None) -> str:

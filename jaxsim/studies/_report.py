@@ -17,12 +17,18 @@ from jaxsim.stats.estimate import as_formula
 from jaxsim.storage import replacing
 
 if TYPE_CHECKING:
-    from jaxsim.studies._frame import Finding, Study
+    from jaxsim.studies._findings import Finding
+    from jaxsim.studies._frame import Study
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
 _HEADINGS = ("case", "predicted", "allowed", "measured [95%]", "verdict")
 _MEASURED = _HEADINGS.index("measured [95%]")
 _NOTE_WIDTH = 116
+_OURS = "our own question"
+_RULE = (
+    "A case holds if its whole 95% interval is in the allowed range, and fails if none of it is. "
+    "A miss that theory expects of so short a run is not yet asymptotic."
+)
 _STYLE = """
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 66em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; margin: 0.5em 0 1.2em } img { max-width: 100% }
@@ -46,12 +52,12 @@ def _rows(findings: list["Finding"]) -> tables.Rows:
 
 
 def _captioned_rows(study: "Study") -> dict[str, tables.Rows]:
-    """A table for each claim, under the claim and its verdict."""
-    verdicts = study.verdicts()
-    return {
-        f"{claim}: {verdicts[claim].upper()}" if claim in verdicts else claim: _rows(findings)
-        for claim, findings in study.claims().items()
+    """A table for each claim, under the claim, its verdict and its source."""
+    sources = study.sources()
+    captions = {
+        claim: f"{claim}: {verdict.upper()} ({sources[claim] or _OURS})" for claim, verdict in study.verdicts().items()
     }
+    return {captions.get(claim, claim): _rows(findings) for claim, findings in study.claims().items()}
 
 
 def _title(study: "Study") -> str:
@@ -123,13 +129,25 @@ def as_notebook_html(study: "Study") -> str:
     return "\n".join([title, _small(study.settings_text), *_findings_as_html(study)])
 
 
+def _summary(studies: list["Study"], skipped: dict[str, str]) -> list[str]:
+    """The sources' claims, our own questions, and the studies that did not run, each as a table."""
+    claims = [
+        (study.name, claim, study.sources()[claim], verdict)
+        for study in studies
+        for claim, verdict in study.verdicts().items()
+    ]
+    groups = {
+        "The sources' claims": [(name, claim, source, verdict) for name, claim, source, verdict in claims if source],
+        "Our own questions": [(name, claim, "", verdict) for name, claim, source, verdict in claims if not source],
+        "Not run": [(name, reason, "", "not resolved") for name, reason in skipped.items()],
+    }
+    headings = ("study", "claim", "source", "verdict")
+    return [tables.as_html(_without_empty_columns([headings, *rows]), title) for title, rows in groups.items() if rows]
+
+
 def as_html(studies: list["Study"], skipped: dict[str, str]) -> str:
     """One page that needs no other file. `skipped` has the reason for each study that did not run."""
-    claims: list[Sequence[str]] = [("study", "claim", "verdict")]
-    claims += [(study.name, claim, verdict) for study in studies for claim, verdict in study.verdicts().items()]
-    claims += [(name, f"Not run: {reason}", "not resolved") for name, reason in skipped.items()]
-    parts = ["<h1>jaxsim: claims and verdicts</h1>", tables.as_html(claims)]
-    parts.append("<p>A case holds if its whole 95% interval is in the allowed range, and fails if none of it is.</p>")
+    parts = ["<h1>jaxsim: claims and verdicts</h1>", *_summary(studies, skipped), f"<p>{_RULE}</p>"]
     for study in studies:
         picture = base64.b64encode(_picture(study, "png")).decode()
         parts.append(f"<h2>{study.name}</h2>")

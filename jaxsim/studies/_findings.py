@@ -1,0 +1,45 @@
+"""A finding, who made its claim, and the rules that give verdicts."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from jaxsim import stats
+from jaxsim.stats import Estimate, Verdict
+
+SPSA_PAPER = "Lauand and Meyn"
+RAY_NOTES = "chemokinetic optimization"
+_WORST_FIRST = (Verdict.FAILS, Verdict.NOT_YET_ASYMPTOTIC, Verdict.NOT_RESOLVED, Verdict.HOLDS)
+
+
+class Finding(NamedTuple):
+    claim: str
+    case: str
+    predicted: float
+    allowed: str
+    measured: Estimate
+    verdict: Verdict | None
+    """None for a measurement that tests nothing."""
+    source: str = ""
+    """Who made the claim. It is empty for a question of our own."""
+
+
+def judged(measured: Estimate, low: float, high: float, forecast: Estimate | None) -> Verdict:
+    """The verdict on one case, given what theory forecasts for a run of its length.
+
+    A forecast excuses only a miss that it explains. A measurement that is outside its range too still fails.
+    """
+    verdict = stats.verdict(measured, low, high)
+    has_interval = measured.low <= measured.high
+    if forecast is None or verdict == Verdict.HOLDS or not has_interval:
+        return verdict
+    if verdict == Verdict.FAILS:
+        is_too_short = measured.high >= forecast.low and measured.low <= forecast.high
+    else:
+        is_too_short = forecast.value < low or forecast.value > high
+    return Verdict.NOT_YET_ASYMPTOTIC if is_too_short else verdict
+
+
+def overall(verdicts: Iterable[Verdict | None]) -> Verdict | None:
+    """A claim fails if one case does, and holds only if all do."""
+    found = set(verdicts)
+    return next((verdict for verdict in _WORST_FIRST if verdict in found), None)
