@@ -129,6 +129,8 @@ def difference(
 ) -> Estimate:
     """The difference of two means, from one pair a run. What the two share by common random numbers cancels.
 
+    Two sets of flags, each 0 or 1, get Bonett and Price's interval (2012), which has a width even if no pair differs.
+
     Args:
         first: The samples to subtract from; with `between`, a DataArray that holds both sets.
         second: The samples to subtract. They are repeated along any axis that they lack.
@@ -145,7 +147,18 @@ def difference(
     left, right = paired(first, second, between, along)
     statistic = "difference" if between is None else f"difference ({between[0]} - {between[1]})"
     leads = left.values - right.values
-    return labelled(_interval(_mean(leads), leads, level), left, statistic, level)
+    are_flags = np.isin(left.values, (0, 1)).all(-1) & np.isin(right.values, (0, 1)).all(-1)
+    numbers = np.where(are_flags, _lead_of_flags(leads, level), _interval(_mean(leads), leads, level))
+    return labelled(numbers, left, statistic, level)
+
+
+def _lead_of_flags(leads: np.ndarray, level: float) -> np.ndarray:
+    """(value, low, high) for the mean of leads that are −1, 0 or 1: Wald's, with one more win and one more loss."""
+    count, value = leads.shape[-1] + 2, _mean(leads)
+    wins, losses = (((leads == sign).sum(-1) + 1) / count for sign in (1, -1))
+    half = -special.ndtri(tail(level)) * np.sqrt((wins + losses - (wins - losses) ** 2) / count)
+    low, high = np.clip([wins - losses - half, wins - losses + half], -1, 1)
+    return np.array([value, np.minimum(low, value), np.maximum(high, value)])
 
 
 @np.errstate(all="ignore")

@@ -1,4 +1,4 @@
-"""Checkpoint folders of version 0.1.0, which had a file for each of some simulations that are now one sweep."""
+"""Checkpoint folders of earlier versions, some of whose simulations have been joined or replaced."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,18 +12,19 @@ from jaxsim.studies import _spsa
 from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import joined
 
+_NOW_ONE_SWEEP = "Their cases are now one sweep, which has a file of its own."
+
 
 def files(study: Study, labels: Iterable[str]) -> list[Path]:
     """Those that the study's folder holds, of the files with these labels."""
     return [path for path in map(study.checkpoint_of, labels) if path is not None and path.exists()]
 
 
-def note_unread(study: Study, labels: Iterable[str]) -> None:
+def note_unread(study: Study, labels: Iterable[str], why: str = _NOW_ONE_SWEEP) -> None:
     """Say so if the folder holds files with these labels, which the study no longer reads."""
     if names := [path.name for path in files(study, labels)]:
         study.notes.append(
-            f"These checkpoints of jaxsim 0.1.0 were not read, and are unchanged: {', '.join(names)}. "
-            "Their cases are now one sweep, which has a file of its own."
+            f"These checkpoints of an earlier jaxsim were not read, and are unchanged: {', '.join(names)}. {why}"
         )
 
 

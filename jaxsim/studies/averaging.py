@@ -4,14 +4,20 @@ Exploration is i.i.d. uniform. The average at step n is over the last 70% of the
 """
 
 import numpy as np
-from scipy import linalg
+import xarray as xr
+from scipy import linalg, special
 
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
-from jaxsim.studies import _spsa
+from jaxsim.studies import _finite, _spsa
+from jaxsim.studies._findings import SPSA_PAPER
 from jaxsim.studies._frame import Study, option
-from jaxsim.studies._labelled import signed
+from jaxsim.studies._labelled import joined, signed
+
+Z_95 = 1.96
+SKEW_PER_LEEWAY, KURTOSIS_PER_LEEWAY = 3, 30
+"""How far a nonlinear mean field may bend the average's law. Rare long excursions weigh most in the kurtosis."""
 
 
 def run(
@@ -26,20 +32,21 @@ def run(
     kept = ends - _spsa.burn_in(ends)
     limit = theory.analyze(_spsa.method(js.Uniform(), eps), objective, start)
     step_size = theory.power_law(limit, _spsa.burn_in(int(ends[0])), relaxations=15)
-    record = _spsa.windows(ends) | {"iterate": js.Trace(at=ends)}
-    result = _spsa.simulate(study, "runs", _spsa.method(js.Uniform(), eps, step_size), record=record)
+    method = _spsa.method(js.Uniform(), eps, step_size)
+    result = _spsa.simulate(study, "runs", method, record=_spsa.windows(ends) | {"iterate": js.Trace(at=ends)})
+    by_end = {n: _finite.departure(method, objective, start, steps=n, limit=limit) for n in ends}
 
     iterate = _spsa.square_error(result["iterate"], limit.theta)
     average = _spsa.window_errors(result, limit.theta, ends)
-    claim = "The average's mean-square error falls as 1/n, and the iterate's as the step size (log-log slopes)"
-    study.check(claim, "average", stats.loglog_slope("step", average), -1, within=0.15)
-    study.check(claim, "iterate", stats.loglog_slope("step", iterate), -step_size.power, within=0.15)
+    _check_slopes(study, average, iterate, step_size.power, joined("step", by_end))
 
-    last, covariance = f"average_{len(ends) - 1}", limit.average_covariance
+    last, covariance, early = f"average_{len(ends) - 1}", limit.average_covariance, by_end[steps]
     claim, measured = "N·Cov of the average is A⁻¹ΣA⁻ᵀ (its trace)", stats.variance(result[last]).scaled(kept[-1])
-    study.check(claim, f"N = {kept[-1]:,}", measured, covariance.trace(), within=0.2)
+    excess = _finite.of_variance(1, early["excess"] * early["softening"], early["distortion"])
+    exact = covariance.trace()
+    study.check(claim, f"N = {kept[-1]:,}", measured, exact, within=0.2, forecast=excess.scaled(exact))
     first, centre, variance = result.isel(coord=0), limit.theta[0], covariance[0, 0] / kept[-1]
-    _check_normal(study, signed(first, last).values, centre, variance)
+    _check_normal(study, signed(first, last).values, centre, variance, excess, float(early["softening"]))
 
     left, right = study.axes(2)
     spread = linalg.solve_continuous_lyapunov(limit.jacobian, -limit.covariance).trace()
@@ -50,12 +57,31 @@ def run(
     right.set(xlabel="average at the last step", title="Across runs")
 
 
-def _check_normal(study: Study, averages: np.ndarray, centre: float, variance: float) -> None:
+def _check_slopes(study: Study, average: xr.DataArray, iterate: xr.DataArray, power: float, early: xr.Dataset) -> None:
+    softening, distortion = early["softening"], early["distortion"]
+    claim = "The average's mean-square error falls as 1/n (the log-log slope)"
+    slope = stats.loglog_slope("step", average)
+    forecast = _finite.of_slope(-1, "step", early["excess"] * softening, distortion)
+    study.check(claim, "average", slope, -1, within=0.15, forecast=forecast, source=SPSA_PAPER)
+    claim = "The iterate's mean-square error falls as the step size (the log-log slope)"
+    forecast = _finite.of_slope(-power, "step", softening**0.5, distortion)  # Its variance goes as 1/A, not 1/A².
+    study.check(claim, "iterate", stats.loglog_slope("step", iterate), -power, within=0.15, forecast=forecast)
+
+
+def _check_normal(
+    study: Study, averages: np.ndarray, centre: float, variance: float, excess: stats.Estimate, softening: float
+) -> None:
+    """`excess` is the forecast of the averages' variance over `variance`."""
     claim = "The average is normal (its first coordinate)"
     z = (averages - averages.mean()) / averages.std()
+    bend = stats.Estimate(0, -1, 1).scaled(_finite.leeway(abs(np.log(softening))))
     # Hermite polynomials carry the error of the estimated mean and variance into the intervals.
-    study.check(claim, "skewness", stats.mean(z**3 - 3 * z), 0, low=-0.3, high=0.3)
-    study.check(claim, "excess kurtosis", stats.mean(z**4 - 6 * z**2 + 3), 0, low=-0.5, high=0.5)
-    is_inside = abs(averages - centre) < 1.96 * np.sqrt(variance)
+    skewness, kurtosis = stats.mean(z**3 - 3 * z), stats.mean(z**4 - 6 * z**2 + 3)
+    study.check(claim, "skewness", skewness, 0, low=-0.3, high=0.3, forecast=bend.scaled(SKEW_PER_LEEWAY))
+    study.check(claim, "excess kurtosis", kurtosis, 0, low=-0.5, high=0.5, forecast=bend.scaled(KURTOSIS_PER_LEEWAY))
+
+    is_inside = abs(averages - centre) < Z_95 * np.sqrt(variance)
     share = stats.proportion(np.where(np.isnan(averages), np.nan, is_inside))
-    study.check(claim, "share in the predicted 95% range", share, 0.95, low=0.925, high=0.975)
+    with np.errstate(divide="ignore"):
+        forecast = stats.Estimate(*special.erf(Z_95 / np.sqrt(2 * np.array([excess.value, excess.high, excess.low]))))
+    study.check(claim, "share in the predicted 95% range", share, 0.95, low=0.925, high=0.975, forecast=forecast)

@@ -4,6 +4,8 @@ The loss is ‖θ‖²/2 with θ, and so the gradient, drawn from N(0, I). The m
 the same θ. Each figure is the method's mean fall in loss over the oracle's.
 """
 
+import functools
+
 import jax
 import numpy as np
 import xarray as xr
@@ -11,6 +13,7 @@ import xarray as xr
 import jaxsim as js
 from jaxsim import plots, stats
 from jaxsim.studies import _released
+from jaxsim.studies._findings import RAY_NOTES
 from jaxsim.studies._frame import Study, option
 from jaxsim.studies._held import FALL, Held
 from jaxsim.studies._labelled import joined, signed
@@ -49,10 +52,13 @@ def run(
 
     shares = np.array(measurements) / dimension
     kept, case = stats.ratio(falls.assign_coords(share=("m", shares)), oracle), f"{{rule}}, {{m}} of {dimension}"
-    study.check("The posterior rule keeps M/d", case, kept.sel(rule=["parallel", "sequential"]), shares, within=0.1)
-    study.check("The projected oracle keeps m/d", case, kept.sel(rule="projected"), shares, within=0.1)
+    check = functools.partial(study.check, within=0.1, source=RAY_NOTES)
+    check(
+        "The posterior rule keeps M/d of the oracle's progress", case, kept.sel(rule=["parallel", "sequential"]), shares
+    )
+    check("The projected oracle keeps m/d", case, kept.sel(rule="projected"), shares)
     gain = stats.ratio(falls, between=("sequential", "parallel"))
-    study.check("Measuring in turn gains nothing (sequential over parallel)", "M = {m}", gain, 1, within=0.1)
+    check("Measuring in turn gains nothing (sequential over parallel)", "M = {m}", gain, 1)
 
     (ax,) = study.axes(1)
     plots.log_axes(plots.intervals("share", kept, predicted=shares, ax=ax), shares)

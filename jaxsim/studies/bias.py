@@ -12,7 +12,8 @@ import xarray as xr
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
-from jaxsim.studies import _spsa
+from jaxsim.studies import _finite, _spsa
+from jaxsim.studies._findings import SPSA_PAPER
 from jaxsim.studies._frame import Study, option
 from jaxsim.studies._labelled import signed
 
@@ -38,7 +39,7 @@ def run(
         sweep = {"method.gain.eps": eps} | _spsa.step_size_sweep([law, doubled])
         record = {"average": js.Mean(after=_spsa.burn_in(steps))}
         averages = signed(_spsa.simulate(study, name, method, sweep=sweep, record=record), "average")
-        measured = [_check_bias(study, name, e, averages.sel(eps=e), limits[e]) for e in eps]
+        measured = [_check_bias(study, name, e, averages.sel(eps=e), limits[e], doubled) for e in eps]
         plots.intervals(eps, measured, predicted=[_size(limits[e]) for e in eps], label=name, ax=ax)
     ax.set(xlabel="ε•", ylabel="‖θ* − θ_opt‖", title="Measured (markers) and exact (lines)")
     if all(estimate.value > 0 for estimate in measured):
@@ -59,16 +60,28 @@ def _check_slope(study: Study, name: str, limits: list[theory.Analysis]) -> None
     if sizes[-1] <= errors[-1]:
         study.notes.append(f"{name}: the exact bias is zero to rounding, so it has no slope.")
     slope = _spsa.exact_slope(SMALL_GAINS, sizes, errors)
-    study.check("The bias is O(ε•²): its log-log slope, by integration", f"{name}, ε• ≤ 0.02", slope, 2, low=1.95)
+    claim = "The bias is O(ε•²): its log-log slope, by integration"
+    study.check(claim, f"{name}, ε• ≤ 0.02", slope, 2, low=1.95, source=SPSA_PAPER)
 
 
-def _check_bias(study: Study, name: str, eps: float, averages: xr.DataArray, limit: theory.Analysis) -> stats.Estimate:
+def _forecast(study: Study, name: str, eps: float, limit: theory.Analysis, step_size: js.PowerLaw) -> stats.Estimate:
+    """Jitter lengthens the probes, and so moves the mean, by more than an extrapolation can take out."""
+    objective, start, steps = (study.settings[key] for key in ("objective", "start", "steps"))
+    method = _spsa.method(_spsa.EXPLORATIONS[name], eps, step_size, SIMULATED_BY[name])
+    jitter = float(_finite.departure(method, objective, start, steps=steps, limit=limit)["jitter"])
+    reach = np.expm1(_finite.leeway(np.log(jitter)))
+    return stats.Estimate(jitter, 1 - reach, 1 + reach).scaled(_size(limit))
+
+
+def _check_bias(
+    study: Study, name: str, eps: float, averages: xr.DataArray, limit: theory.Analysis, doubled: js.PowerLaw
+) -> stats.Estimate:
     """Measure one gain's bias, from the averages by step size (single, then double) and run."""
     claim, case = "Runs settle at the exact θ*", f"{name}, ε• = {eps:g}"
     offsets, size = averages.values - limit.optimum, _size(limit)
     if size > _error(limit):
         measured = _extrapolated(*offsets @ limit.bias / size)
-        study.check(claim, case, measured, size, within=0.1)
+        study.check(claim, case, measured, size, within=0.1, forecast=_forecast(study, name, eps, limit, doubled))
     else:  # The objective is symmetric about its optimum.
         measured = _extrapolated(*offsets[..., 0])
         study.check(claim, case, measured, 0, low=-0.01 * eps**2, high=0.01 * eps**2)

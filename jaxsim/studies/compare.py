@@ -71,5 +71,6 @@ def _check_ratios(study: Study, errors: xr.DataArray) -> None:
     improved, case = errors.sel({"method": ["zig-zag 1SPSA", "centred 1SPSA"]}), "{method}, σ = {sigma:g}"
     to_iid = stats.ratio(improved, errors.sel({"method": "i.i.d. 1SPSA"}, drop=True))
     to_two = stats.ratio(improved, errors.sel({"method": "2SPSA"}, drop=True))
-    study.check("Zig-zag and centring cut 1SPSA's error tenfold (the ratio to i.i.d.)", case, to_iid, high=0.1)
-    study.check("They come within 3× of 2SPSA at equal evaluations (the ratio)", case, to_two, high=3)
+    budget = f"after {study.settings['steps']:,} evaluations (the ratio)"  # These are claims about no limit.
+    study.check(f"Zig-zag and centring cut i.i.d. 1SPSA's error tenfold {budget}", case, to_iid, high=0.1)
+    study.check(f"Zig-zag and centring come within 3× of 2SPSA's error {budget}", case, to_two, high=3)

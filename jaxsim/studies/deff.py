@@ -15,6 +15,7 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.methods.geometry import gradient_curvature
 from jaxsim.studies import _released
+from jaxsim.studies._findings import RAY_NOTES
 from jaxsim.studies._frame import Study, option
 from jaxsim.studies._held import FALL, Held
 from jaxsim.studies._labelled import signed
@@ -91,7 +92,8 @@ def _progress(study: Study, dimensions: list[int]) -> tuple[stats.Estimate, xr.D
 
 def _check_law(study: Study, progress: stats.Estimate, predicted: xr.DataArray, ax: Axes) -> None:
     ray, oracle, case = progress.sel(ray="α-ray"), progress.sel(ray="ray oracle"), "{spectrum}, d = {d}"
-    study.check("The best α-ray makes 1/(2 d_eff) of line search's progress", case, ray, predicted, within=0.05)
+    claim = "The best α-ray makes 1/(2 d_eff) of line search's progress"
+    study.check(claim, case, ray, predicted, within=0.05, source=RAY_NOTES)
     study.show("The ray oracle's progress, beside the α-ray's prediction", case, oracle, predicted)
     plots.intervals("d", ray, predicted=predicted, ax=ax)
     plots.log_axes(ax, predicted["d"]).set(ylabel="progress", title="α-ray (markers), 1/(2 d_eff) (lines)")
@@ -100,7 +102,7 @@ def _check_law(study: Study, progress: stats.Estimate, predicted: xr.DataArray, 
 def _check_plateau(study: Study, progress: stats.Estimate, ax: Axes) -> None:
     d_eff, d = stats.Estimate(0.5 / progress.value, 0.5 / progress.high, 0.5 / progress.low), progress.value["d"]
     claim, predicted = "Flat coordinates are free: d_eff = d(r+2)/(d+2)", d * (RANK + 2) / (d + 2)
-    study.check(claim, f"r = {RANK}, d = {{d}}", d_eff.sel(ray="α-ray"), predicted, within=0.05)
+    study.check(claim, f"r = {RANK}, d = {{d}}", d_eff.sel(ray="α-ray"), predicted, within=0.05, source=RAY_NOTES)
     plots.intervals("d", d_eff.sel(ray="α-ray"), predicted=predicted, label="α-ray", ax=ax)
     plots.intervals("d", d_eff.sel(ray="ray oracle"), label="ray oracle", ax=ax)
     ax.axhline(RANK + 2, color="black", linewidth=0.7)
@@ -115,9 +117,10 @@ def _check_parabola(study: Study, d: int, ax: Axes) -> None:
     measured, expected = stats.mean(changes), theory.alpha_ray_change(alphas, h, h)
     claim, case = "One move's mean change is the predicted parabola in α", f"d = {d}, α = {{alpha:.3g}}"
     margin = -0.1 * expected.min()
-    study.check(claim, case, measured, expected, low=expected - margin, high=expected + margin)
+    study.check(claim, case, measured, expected, low=expected - margin, high=expected + margin, source=RAY_NOTES)
     linear, square = np.linalg.lstsq(np.c_[alphas, alphas**2], changes.values)[0]
-    study.check(claim, "the best α", stats.ratio(-linear, 2 * square), theory.best_alpha(h, h), within=0.05)
+    best = stats.ratio(-linear, 2 * square)
+    study.check(claim, "the best α", best, theory.best_alpha(h, h), within=0.05, source=RAY_NOTES)
     plots.intervals("alpha", measured, predicted=expected, ax=ax)
     ax.set(xlabel="α", ylabel="E ΔL", title=f"d = {d}, λ = 1/i")
 

@@ -2,7 +2,10 @@
 
 No theory predicts this. Each run's end is polished by gradient descent, and the best basin is the lowest that any
 run found. A diverged run counts as a miss. The default is a Rastrigin function in two dimensions, with its best basin
-first at the distance gain's centre and then away from it. The wide gain is constant, at that gain's first value.
+first at the distance gain's centre and then away from it.
+
+A state-dependent gain is wider than ε• in the poor basin, and width alone helps a run to leave. So each is judged,
+at each ε•, against its control: a constant gain that is as wide as it is at the bottom of that basin.
 """
 
 from typing import Any
@@ -16,11 +19,12 @@ from matplotlib.axes import Axes
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
-from jaxsim.studies import _spsa
+from jaxsim.studies import _released, _spsa
 from jaxsim.studies._frame import Study, option
 from jaxsim.studies._labelled import joined
 
 _POLISH = 2_000
+LEAST_LEAD = 0.01
 
 
 def rastrigin(theta: Array, centre: float) -> Array:
@@ -46,15 +50,14 @@ def run(
     step_size = js.PowerLaw(scale, 0.6, cap=scale * 100**-0.6)
     for ax, (title, (loss, first)) in zip(study.axes(len(problems)), problems.items(), strict=True):
         problem = _Problem(study, title, loss, first, step_size)
-        widening = np.sqrt(1 + np.sum(np.square(first)))
-        gains: dict[str, tuple[Any, dict[str, Any]]] = {
-            "constant": (eps[0], {"method.gain": eps}),
-            "wide": (eps[0], {"method.gain": {e: e * widening for e in eps}}),
-            "distance": (js.DistanceGain(eps[0]), {"method.gain.eps": eps}),
-            "objective": (js.ObjectiveGain(eps[0], floor), {"method.gain.eps": eps}),
-        }
-        if widening == 1:
-            del gains["wide"]
+        gains: dict[str, tuple[Any, dict[str, Any]]] = {"constant": (eps[0], {"method.gain": eps})}
+        for name, gain in {"distance": js.DistanceGain(eps[0]), "objective": js.ObjectiveGain(eps[0], floor)}.items():
+            widening = problem.width(gain) / eps[0]
+            gains[name] = (gain, {"method.gain.eps": eps})
+            gains[f"{name} control"] = (eps[0], {"method.gain": {e: e * widening for e in eps}})
+        _released.note_unread(
+            study, [f"{title}, wide", f"{title}, wide, polished"], "Each gain now has its own control."
+        )
         depths = joined("gain", {name: problem.depths(name, *gain) for name, gain in gains.items()})
         _report(study, title, problem.reached_best(depths), ax)
 
@@ -63,6 +66,11 @@ class _Problem:
     def __init__(self, study: Study, title: str, loss: Function, start: list[float], step_size: js.PowerLaw) -> None:
         self.study, self.title, self.loss, self.start, self.step_size = study, title, loss, start, step_size
         self.first_basin = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, start)
+
+    def width(self, gain: js.DistanceGain | js.ObjectiveGain) -> float:
+        """The gain's ε at the bottom of the first basin, to three digits, so that rounding cannot change a sweep."""
+        bottom = self.first_basin
+        return float(f"{gain.radius(jnp.asarray(bottom.theta), jnp.asarray(bottom.value), jnp.asarray(1)):.3g}")
 
     def depths(self, name: str, gain: Any, sweep: dict[str, Any]) -> xr.DataArray:
         """By ε• and run, the bottom of the basin that the run ends in, or +inf if it diverged."""
@@ -90,7 +98,9 @@ def _report(study: Study, title: str, reached: xr.DataArray, ax: Axes) -> None:
     shares = stats.proportion(reached)
     study.show("The share of runs that end in the best basin", title + ", {gain}, ε• = {eps:g}", shares)
     for name in ("distance", "objective"):
-        claim = f"The {name} gain reaches the best basin more often than a constant ε• (the lead)"
-        study.check(claim, title, stats.difference(reached.mean("eps"), between=(name, "constant")), low=0.01)
+        claim = f"The {name} gain reaches the best basin more often than its control"
+        claim += f" in {study.settings['steps']:,} steps (the lead)"
+        lead = stats.difference(reached, between=(name, f"{name} control"))
+        study.check(claim, title + ", ε• = {eps:g}", lead, low=LEAST_LEAD)
     plots.log_axes(plots.intervals("eps", shares, ax=ax), reached["eps"])
     ax.set(yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize())
