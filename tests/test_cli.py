@@ -153,14 +153,15 @@ def test_a_command_writes_the_figures_asked_for_and_its_findings(calls, tmp_path
     assert command("bias", "--out", tmp_path, "--figure", "pdf,SVG") == 0
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".nc", ".pdf", ".svg"]
     assert (tmp_path / "bias.pdf").read_bytes().startswith(b"%PDF") and b"<svg" in (tmp_path / "bias.svg").read_bytes()
-    (row,) = pd.read_csv(tmp_path / "bias.csv").drop(columns="predicted").values.tolist()
+    (row,) = pd.read_csv(tmp_path / "bias.csv").drop(columns=["predicted", "source"]).values.tolist()
     assert row == ["A claim", "ε = 1", "≥ 0", 1, 0.9, 1.1, "holds"]
 
 
 def test_a_study_shows_its_tables_and_saves_from_python(calls, tmp_path):
     study = studies.run("bias")
     study.show("<b>", "=50%", Estimate(2, 1, 3))
-    assert "A claim: HOLDS" in repr(study) and "<caption>A claim: HOLDS</caption>" in study._repr_html_()
+    caption = "A claim: HOLDS (our own question)"
+    assert caption in repr(study) and f"<caption>{caption}</caption>" in study._repr_html_()
     assert "<caption>&lt;b&gt;</caption>" in study._repr_html_() and ",'=50%," in study.to_csv()
     assert r"$\varepsilon$ = 1 & $\ge$ 0 & $1\;[0.9, 1.1]$ & holds \\" in study.to_latex()
     files = study.save(tmp_path / "new", figure="svg")

@@ -22,6 +22,7 @@ CASES = {
     "ratio": (lambda rng: stats.ratio(rng.lognormal(size=500), rng.exponential(2, 500)), np.exp(0.5) / 2),
     "signed ratio": (lambda rng: stats.ratio(rng.normal(size=100), rng.exponential(2, 100)), 0),
     "proportion": (lambda rng: stats.proportion(rng.random(300) < 0.05), 0.05),
+    "paired flags": (lambda rng: stats.difference(*(rng.random(100) < np.c_[[0.6, 0.5]])), 0.1),
     "Cauchy median": (lambda rng: stats.median(rng.standard_cauchy(101)), 0),
     "slope": (lambda rng: stats.loglog_slope(X, correlated_power_law(rng)), -2),
 }
@@ -46,6 +47,11 @@ def test_a_means_interval_scales_with_its_samples(samples, factor):
     plain, scaled = stats.mean(samples), stats.mean(factor * np.array(samples))
     assert plain.low <= plain.value <= plain.high
     np.testing.assert_allclose(scaled, plain.scaled(factor), atol=1e-9 * factor)
+
+
+def test_flags_that_never_differ_leave_room_for_a_lead():
+    lead = stats.difference([True] * 8, [True] * 8)
+    assert lead.value == 0 and lead.low == -lead.high < -0.25  # A lead of 0.25 would go unseen one time in ten.
 
 
 def test_verdicts_and_bad_input():

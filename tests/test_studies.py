@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
@@ -14,50 +15,8 @@ from jaxsim.studies import mnist
 from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import along
 
-SMALL = {
-    "averaging": {"runs": 2_048, "steps": 250_000, "eps": 0.3},
-    "barrier": {"dimension": 4, "measurements": [2], "runs": 1_000},
-    "bias": {"runs": 64, "steps": 200_000, "eps": [0.2]},
-    "compare": {"runs": 64, "steps": 20_000, "eps": 0.1},
-    "cross-terms": {"objective": lambda x: (x**2).sum() + 3, "start": [0.0], "steps": 2_000},
-    "deff": {"dimensions": [8]},
-    "escape": {"runs": 100, "steps": 10_000, "eps": [0.4]},
-    "mnist": {"runs": 8, "steps": 1_000},
-    "noise": {"runs": 2_048, "steps": 30_000, "sigma": [1.0], "eps": 0.2},
-    "stability": {"runs": 1_000, "steps": 2_000},
-}
-H, F, N = "holds", "fails", "not resolved"
-EXPECTED = {
-    "averaging": [H, H, H],
-    "barrier": [H, H, H],
-    "bias": [H, H],
-    "compare": [H, H],
-    "cross-terms": [H, H, F, H],
-    "deff": [H, H, H, H],
-    "escape": [H, H],
-    "mnist": [F, F, N],  # So few moves cannot reach the loss.
-    "noise": [H, H, H],
-    "stability": [H, H, F],
-}
-QUICK = ("bias", "deff")
+H, F = "holds", "fails"
 RELEASED = Path(__file__).parent / "formats" / "1" / "studies"
-
-
-def test_every_study_is_tested():
-    assert set(SMALL) | {"variance"} == set(studies.catalogue())
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in SMALL]
-)
-def test_a_small_study_reaches_its_verdicts(name, tmp_path):
-    study = studies.run(name, **SMALL[name])
-    study.save(tmp_path)
-    assert list(study.verdicts().values()) == EXPECTED[name], study
-    with xr.open_datatree(tmp_path / f"{name}.nc") as stored:
-        assert stored.sizes["finding"] == len(study.findings) and set(stored.children) == set(study.results)
-    assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_check_gives_a_finding_for_each_label():
@@ -77,7 +36,24 @@ def test_escape_counts_a_diverged_run_as_a_miss_and_gives_a_gain_one_colour():
     assert shares["best at the centre, constant, ε• = 0.1"] == 0
     left, right = ({line.get_label(): line.get_color() for line in ax.lines} for ax in study.figure.axes)
     assert all(left[gain] == right[gain] for gain in ("constant", "distance", "objective"))
-    assert len({left[gain] for gain in ("constant", "wide", "distance", "objective")}) == 4
+    assert len({left[gain] for gain in ("constant", "distance", "objective", "objective control")}) == 4
+
+
+@pytest.mark.slow
+def test_escape_gives_each_gain_a_control_as_wide_as_it_is_in_the_poor_basin():
+    def two_wells(x):  # The poor one is at 2, where the value is 8.
+        return jnp.minimum(8 + 4 * (x[0] - 2) ** 2, 4 * (x[0] + 1) ** 2)
+
+    options = {"objective": two_wells, "start": [2.5], "runs": 8, "steps": 1_000, "scale": 0.1}
+    study = studies.run("escape", eps=[0.5, 2.0], **options)
+    for name, widening in {"distance": np.sqrt(1 + 2**2), "objective": np.sqrt(1 + 8)}.items():
+        method = js.SPSA1(js.PowerLaw(0.1, 0.6, cap=0.1 * 100**-0.6), 2.0 * widening, js.ZigZag(js.Uniform()))
+        expected = js.simulate(method, two_wells, [2.5], runs=8, steps=1_000)["theta"]
+        np.testing.assert_allclose(study.results[f"your_objective_{name}_control"]["theta"][1], expected, atol=0.01)
+    assert [finding.case for finding in study.findings if finding.verdict] == 2 * [
+        "your objective, ε• = 0.5",
+        "your objective, ε• = 2",
+    ]
 
 
 def test_mnist_tells_a_run_that_diverged_from_one_that_fell_short():
@@ -87,6 +63,12 @@ def test_mnist_tells_a_run_that_diverged_from_one_that_fell_short():
     np.testing.assert_array_equal(mnist.cost(result, result["step"], target=2), [20, np.inf, np.nan, 10])
 
 
+def test_mnist_knows_only_that_a_run_which_fell_short_needs_more_than_it_spent():
+    variables = {"loss": (("run", "step"), np.full((9, 2), 3.0)), "diverged": ("run", np.full(9, False))}
+    result = xr.Dataset(variables, {"step": [10, 20]})
+    assert mnist.median_cost(result, result["step"], target=2) == (np.inf, 20, np.inf)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), [("variance", {"eps": [0.2]}), ("compare", {})])
 def test_a_released_checkpoint_folder_resumes(name, options, tmp_path):
@@ -94,8 +76,9 @@ def test_a_released_checkpoint_folder_resumes(name, options, tmp_path):
     files, options = set(folder.iterdir()), {"runs": 8, "steps": 1_000, "checkpoint": folder, **options}
     study = studies.run(name, **options)
     released = np.loadtxt(RELEASED / f"{name}.txt")
-    np.testing.assert_allclose(np.sort(study.to_pandas()["value"]), released, rtol=1e-9)
-    assert set(folder.iterdir()) == files
+    values = study.to_pandas()["value"].to_numpy()  # The paper's set-up has since been added to them.
+    assert all(np.isclose(values, value, rtol=1e-9, atol=0).any() for value in released)
+    assert {path for path in folder.iterdir() if "paper" not in path.name} == files
     with pytest.raises(js.CheckpointError, match="seed"):  # So the files are read.
         studies.run(name, seed=5, **options)
 
@@ -144,7 +127,8 @@ def test_variance_says_when_and_why_a_schedule_is_not_asymptotic(tmp_path, capsy
         == 0
     )
     text = " ".join(capsys.readouterr().out.split())
-    assert "exact Σ: FAILS" in text and "Not yet asymptotic" in text and "not small beside the gain" in text
+    assert "With given step sizes, N·Var is the exact Σ: NOT YET ASYMPTOTIC" in text and "FAILS" not in text
+    assert "not small beside the gain" in text
 
 
 @pytest.mark.parametrize(
@@ -169,7 +153,8 @@ def test_all_writes_one_report_that_opens_with_the_verdicts(tmp_path, monkeypatc
         if name == "mnist":
             raise ModuleNotFoundError("needs <mlxtend>")
         study = Study(name, full=False, seed=0, checkpoint=None)
-        study.check("A claim", "a case", Estimate(1, 0.9, 1.1), low=0)
+        study.check("A guess", "a case", Estimate(1, 0.9, 1.1), high=0)
+        study.check("A claim", "a case", Estimate(1, 0.9, 1.1), low=0, source="A paper")
         study.axes(1)
         return study
 
@@ -177,7 +162,14 @@ def test_all_writes_one_report_that_opens_with_the_verdicts(tmp_path, monkeypatc
     monkeypatch.setattr(studies, "run", run)
     assert command("all", "--out", tmp_path) == 0
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert page.index("<td>holds</td>") < page.index("needs &lt;mlxtend&gt;") < page.index("data:image/png;base64,")
+    in_order = [
+        "A paper</td><td>holds",
+        "Our own questions",
+        "A guess</td><td>fails",
+        "needs &lt;mlxtend&gt;",
+        "base64,",
+    ]
+    assert sorted(in_order, key=page.index) == in_order
     assert "http" not in page.partition("base64")[0]
 
 

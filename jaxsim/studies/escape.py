@@ -103,4 +103,4 @@ def _report(study: Study, title: str, reached: xr.DataArray, ax: Axes) -> None:
         lead = stats.difference(reached, between=(name, f"{name} control"))
         study.check(claim, title + ", ε• = {eps:g}", lead, low=LEAST_LEAD)
     plots.log_axes(plots.intervals("eps", shares, ax=ax), reached["eps"])
-    ax.set(yscale="linear", xlabel="ε•", ylabel="share in the best basin", title=title.capitalize())
+    ax.set(yscale="linear", ylim=(0, 1.04), xlabel="ε•", ylabel="share in the best basin", title=title.capitalize())
