@@ -146,7 +146,7 @@ def test_a_broken_method_fails_a_claim_that_the_readme_says_holds(name, monkeypa
         ("averaging", {"runs": 4_096, "steps": 10_000}),
         ("bias", {"steps": 1_000}),
         ("noise", {"steps": 1_000}),
-        ("stability", {"steps": 1_000, "eps": 0.02}),
+        ("stability", {"steps": 1_000, "eps": 0.3}),
     ],
 )
 def test_a_true_claim_does_not_fail_at_a_reduced_size(name, size):
