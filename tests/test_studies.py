@@ -11,7 +11,7 @@ from test_cli import command
 import jaxsim as js
 from jaxsim import studies
 from jaxsim.stats import Estimate
-from jaxsim.studies import mnist
+from jaxsim.studies import _released, mnist, variance
 from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import along
 
@@ -81,6 +81,15 @@ def test_a_released_checkpoint_folder_resumes(name, options, tmp_path):
     assert {path for path in folder.iterdir() if "paper" not in path.name} == files
     with pytest.raises(js.CheckpointError, match="seed"):  # So the files are read.
         studies.run(name, seed=5, **options)
+
+
+@pytest.mark.slow
+def test_variance_resumes_a_checkpoint_with_more_runs_than_its_default(tmp_path, monkeypatch):
+    options = {"steps": 1_000, "eps": [0.2], "checkpoint": shutil.copytree(RELEASED / "variance", tmp_path / "saved")}
+    assert _released.runs_saved(Study("variance", False, 0, options["checkpoint"]), "i.i.d.") == 8
+    first = studies.run("variance", runs=32, **options)
+    monkeypatch.setattr(variance, "RUNS", 16)
+    assert studies.run("variance", runs=16, **options).to_csv() == first.to_csv()
 
 
 @pytest.mark.slow

@@ -21,6 +21,8 @@ class Finding(NamedTuple):
     """None for a measurement that tests nothing."""
     source: str = ""
     """Who made the claim. It is empty for a question of our own."""
+    forecast: Estimate | None = None
+    """What theory expects of a run of this length, if the claim is about a limit."""
 
 
 def judged(measured: Estimate, low: float, high: float, forecast: Estimate | None) -> Verdict:

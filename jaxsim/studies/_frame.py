@@ -148,8 +148,9 @@ class Study:
             low, high = predicted - margin, predicted + margin
         for name, cell, expected, least, most, *early in cases(case, measured, predicted, low, high, *forecast or ()):
             allowed = _as_range(least, most) if within is None else f"±{within:.0%}"
-            verdict = judged(cell, least, most, Estimate(*early) if early else None)
-            self.findings.append(Finding(claim, name, expected, allowed, cell, verdict, source))
+            own_forecast = Estimate(*early) if early else None
+            verdict = judged(cell, least, most, own_forecast)
+            self.findings.append(Finding(claim, name, expected, allowed, cell, verdict, source, own_forecast))
 
     def claims(self) -> dict[str, list[Finding]]:
         return {f.claim: [other for other in self.findings if other.claim == f.claim] for f in self.findings}

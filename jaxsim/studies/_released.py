@@ -8,6 +8,8 @@ import numpy as np
 import xarray as xr
 
 import jaxsim as js
+from jaxsim import storage
+from jaxsim.engine.checkpoint import FORMAT_VERSION
 from jaxsim.studies import _spsa
 from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import joined
@@ -26,6 +28,16 @@ def note_unread(study: Study, labels: Iterable[str], why: str = _NOW_ONE_SWEEP) 
         study.notes.append(
             f"These checkpoints of an earlier jaxsim were not read, and are unchanged: {', '.join(names)}. {why}"
         )
+
+
+def runs_saved(study: Study, label: str) -> int:
+    """How many runs the checkpoint with this label holds, or 0 if there is none."""
+    for path in files(study, [label]):
+        header, _ = storage.read(path, "jaxsim checkpoint", FORMAT_VERSION)
+        if header["format_version"] == 1:
+            return int(header["settings"]["runs"])
+        return max(block["runs"]["stop"] for block in header["blocks"])
+    return 0
 
 
 def method_by_method(

@@ -12,7 +12,7 @@ import matplotlib
 import numpy as np
 
 from jaxsim.engine.results import provenance
-from jaxsim.stats import tables
+from jaxsim.stats import Verdict, tables
 from jaxsim.stats.estimate import as_formula
 from jaxsim.storage import replacing
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jaxsim.studies._frame import Study
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
-_HEADINGS = ("case", "predicted", "allowed", "measured [95%]", "verdict")
+_HEADINGS = ("case", "predicted", "allowed", "measured [95%]", "verdict", "theory at this size")
 _MEASURED = _HEADINGS.index("measured [95%]")
 _NOTE_WIDTH = 116
 _OURS = "our own question"
@@ -39,7 +39,10 @@ caption { text-align: left; font-weight: 600 } small { color: #555 }
 
 def _cells(finding: "Finding") -> list[str]:
     predicted = "" if np.isnan(finding.predicted) else f"{finding.predicted:.5g}"
-    return [finding.case, predicted, finding.allowed, str(finding.measured), finding.verdict or ""]
+    excuse = ""
+    if finding.forecast and finding.verdict == Verdict.NOT_YET_ASYMPTOTIC:
+        excuse = "{:.3g} ({:.3g} to {:.3g})".format(*finding.forecast)
+    return [finding.case, predicted, finding.allowed, str(finding.measured), finding.verdict or "", excuse]
 
 
 def _without_empty_columns(rows: tables.Rows) -> tables.Rows:

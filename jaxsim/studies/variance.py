@@ -3,7 +3,7 @@
 The statistic is N·Var of the mean of A·H⁻¹·∇Γ(θ_k) over the last 70% of the steps, summed over coordinates. Each
 case takes the step size that theory.advise finds, unless you give one. Lines in the figure are exact.
 
-Unless the objective is your own, the paper's set-up is run too, with an eighth as many runs: the step size
+Unless the objective is your own, the paper's set-up is run too, with a quarter as many runs: the step size
 min(0.5, n^−0.6), 500,000 steps, ε• = 0.05 and 0.1, and starts uniform within ±10.
 """
 
@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
-from jaxsim.studies import _finite, _spsa
+from jaxsim.studies import _finite, _released, _spsa
 from jaxsim.studies._findings import SPSA_PAPER
 from jaxsim.studies._frame import Study, option
 from jaxsim.studies._labelled import along, joined, signed
@@ -26,14 +26,14 @@ SLOPES = along("exploration", {"i.i.d.": -2, "zig-zag": 2})
 TOLERANCE, SLOPE_TOLERANCE = 0.2, 0.3
 CASE = "{exploration}, ε• = {eps:g}"
 PAPER_STEP_SIZE, PAPER_STEPS, PAPER_GAINS, PAPER_REACH = js.PowerLaw(1.0, 0.6, cap=0.5), 500_000, [0.05, 0.1], 10.0
-FEWEST_PAPER_RUNS = 8
+RUNS, FEWEST_PAPER_RUNS = 1_024, 8
 
 
 def run(
     study: Study,
     objective: Function = _spsa.objective_option(),
     start: list[float] = _spsa.start_option(),
-    runs: int = option(2_048, "Runs for each case.", full=10_000),
+    runs: int = option(RUNS, "Runs for each case.", full=10_000),
     steps: int = option(300_000, "Steps in a run.", full=1_000_000),
     eps: list[float] = option((0.05, 0.07, 0.1), "The gains ε•.", full=(0.01, 0.02, 0.05)),
     scale: float = option(
@@ -42,6 +42,8 @@ def run(
     power: float = option(None, "See --scale; 0.6 by default."),
     cap: float = option(None, "See --scale; none by default."),
 ) -> None:
+    if runs == RUNS:  # The default was once larger, and a checkpoint's runs cannot be left out.
+        study.settings["runs"] = max(runs, _released.runs_saved(study, "i.i.d."))
     eps = _spsa.distinct("eps", eps)
     chosen = {name: v for name, v in {"scale": scale, "power": power, "cap": cap}.items() if v is not None}
     given = js.PowerLaw(**{"scale": 1.0, "power": 0.6, "cap": math.inf} | chosen) if chosen else None
@@ -112,7 +114,7 @@ def _measure_as_published(study: Study, name: str) -> xr.Dataset:
         f"paper, {name}",
         methods[PAPER_GAINS[0]],
         theta0=lambda key: jax.random.uniform(key, (1,), minval=-PAPER_REACH, maxval=PAPER_REACH),
-        runs=max(study.settings["runs"] // 8, FEWEST_PAPER_RUNS),
+        runs=max(study.settings["runs"] // 4, FEWEST_PAPER_RUNS),
         steps=PAPER_STEPS,
         sweep={"method.gain.eps": PAPER_GAINS},
         record={"gradient": js.Mean(jax.grad(_spsa.wavy), after=_spsa.burn_in(PAPER_STEPS))},
