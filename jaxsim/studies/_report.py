@@ -139,7 +139,7 @@ def _summary(studies: list["Study"], skipped: dict[str, str]) -> list[str]:
         for study in studies
         for claim, verdict in study.verdicts().items()
     ]
-    groups = {
+    groups: dict[str, tables.Rows] = {
         "The sources' claims": [(name, claim, source, verdict) for name, claim, source, verdict in claims if source],
         "Our own questions": [(name, claim, "", verdict) for name, claim, source, verdict in claims if not source],
         "Not run": [(name, reason, "", "not resolved") for name, reason in skipped.items()],

@@ -34,7 +34,7 @@ def run(
     step_size = theory.power_law(limit, _spsa.burn_in(int(ends[0])), relaxations=15)
     method = _spsa.method(js.Uniform(), eps, step_size)
     result = _spsa.simulate(study, "runs", method, record=_spsa.windows(ends) | {"iterate": js.Trace(at=ends)})
-    by_end = {n: _finite.departure(method, objective, start, steps=n, limit=limit) for n in ends}
+    by_end = {n: _finite.departure(method, objective, start, steps=n, limit=limit) for n in ends.tolist()}
 
     iterate = _spsa.square_error(result["iterate"], limit.theta)
     average = _spsa.window_errors(result, limit.theta, ends)

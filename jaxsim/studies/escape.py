@@ -67,7 +67,7 @@ class _Problem:
         self.study, self.title, self.loss, self.start, self.step_size = study, title, loss, start, step_size
         self.first_basin = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, start)
 
-    def width(self, gain: js.DistanceGain | js.ObjectiveGain) -> float:
+    def width(self, gain: js.Gain) -> float:
         """The gain's ε at the bottom of the first basin, to three digits, so that rounding cannot change a sweep."""
         bottom = self.first_basin
         return float(f"{gain.radius(jnp.asarray(bottom.theta), jnp.asarray(bottom.value), jnp.asarray(1)):.3g}")

@@ -31,7 +31,8 @@ REPORTED_COST, ABOUT = {"oracle": 30, "operational": 200}, 1.5
 REPORTED_LOSS, LOSS_TOLERANCE = 2.05, 0.04
 """The tolerance is half of the reported gap to gradient descent."""
 STEERED = "steered (looser rules)"
-OPERATIONAL = js.OperationalRay(200, interval=1_000, memory=220, gain=30.0, ridge=1e-3)
+PROBES, GAIN = 200, 30.0
+OPERATIONAL = js.OperationalRay(PROBES, interval=1_000, memory=220, gain=GAIN, ridge=1e-3)
 """The best that benchmarks/tune_mnist.py finds, as are SteeredRay's settings."""
 _RETUNED = [f"{name} to {TARGET}" for name in ("oracle", "operational", "steered", "steered, with margin")]
 _TRACED = 100
@@ -138,8 +139,8 @@ def _loss_forecast(loss: js.SoftmaxRegression, first: float, moves: int) -> stat
     Curvature and sideways drift may take two thirds of it.
     """
     gradient = np.asarray(ravel(jax.grad(loss)(loss.start())))
-    caught = gradient @ gradient * OPERATIONAL.warm_up_probes / gradient.size
-    fall = moves * OPERATIONAL.gain * caught / (2 * gradient.size)
+    caught = gradient @ gradient * PROBES / gradient.size
+    fall = moves * GAIN * caught / (2 * gradient.size)
     return stats.Estimate(max(first - fall, REPORTED_LOSS), REPORTED_LOSS, max(first - fall / 3, REPORTED_LOSS))
 
 

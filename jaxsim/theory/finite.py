@@ -171,9 +171,9 @@ def contraction(field: Field, far: np.ndarray, schedule: Schedule, steps: int) -
     mean = variance = 0.0
     for alpha, length in zip(_values(schedule, (edges[:-1] + edges[1:]) // 2), np.diff(edges), strict=True):
         growth = np.log(np.linalg.norm(far + alpha * updates, axis=1) / np.linalg.norm(far))
-        mean += length * rule.mean(growth)
-        variance += length * rule.mean((growth - rule.mean(growth)) ** 2)
-    return float(mean), float(np.sqrt(variance))
+        mean += float(length * rule.mean(growth))
+        variance += float(length * rule.mean((growth - rule.mean(growth)) ** 2))
+    return mean, float(np.sqrt(variance))
 
 
 def _values(schedule: Schedule, steps: np.ndarray) -> np.ndarray:
