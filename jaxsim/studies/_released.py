@@ -1,4 +1,4 @@
-"""Checkpoint folders of version 0.1.0, which had a file for each of some simulations that are now one sweep."""
+"""Checkpoint folders of earlier versions, some of whose simulations have been joined or replaced."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,9 +8,13 @@ import numpy as np
 import xarray as xr
 
 import jaxsim as js
+from jaxsim import storage
+from jaxsim.engine.checkpoint import FORMAT_VERSION
 from jaxsim.studies import _spsa
 from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import joined
+
+_NOW_ONE_SWEEP = "Their cases are now one sweep, which has a file of its own."
 
 
 def files(study: Study, labels: Iterable[str]) -> list[Path]:
@@ -18,13 +22,22 @@ def files(study: Study, labels: Iterable[str]) -> list[Path]:
     return [path for path in map(study.checkpoint_of, labels) if path is not None and path.exists()]
 
 
-def note_unread(study: Study, labels: Iterable[str]) -> None:
+def note_unread(study: Study, labels: Iterable[str], why: str = _NOW_ONE_SWEEP) -> None:
     """Say so if the folder holds files with these labels, which the study no longer reads."""
     if names := [path.name for path in files(study, labels)]:
         study.notes.append(
-            f"These checkpoints of jaxsim 0.1.0 were not read, and are unchanged: {', '.join(names)}. "
-            "Their cases are now one sweep, which has a file of its own."
+            f"These checkpoints of an earlier jaxsim were not read, and are unchanged: {', '.join(names)}. {why}"
         )
+
+
+def runs_saved(study: Study, label: str) -> int:
+    """How many runs the checkpoint with this label holds, or 0 if there is none."""
+    for path in files(study, [label]):
+        header, _ = storage.read(path, "jaxsim checkpoint", FORMAT_VERSION)
+        if header["format_version"] == 1:
+            return int(header["settings"]["runs"])
+        return max(block["runs"]["stop"] for block in header["blocks"])
+    return 0
 
 
 def method_by_method(
