@@ -19,6 +19,7 @@ METHODS = {
     "PosteriorRay": js.PosteriorRay(2, sequential=True, delta=0.01),
     "OperationalRay": js.OperationalRay(delta=0.01),
     "SteeredRay": js.SteeredRay(interval=4, delta=0.01),
+    "ProbeFreeRay": js.ProbeFreeRay(delta=0.001, directions=js.Persistent(0.7)),
     "RandomPursuit": js.RandomPursuit(delta=0.01),
     "FiniteDifferences": js.FiniteDifferences(optax.adam(0.05), js.ObjectiveGain(0.1, 0.0)),
     "SecondOrderSPSA": js.SecondOrderSPSA(0.1, 0.1, regularization=0.5, blocking=True),
@@ -91,7 +92,7 @@ def test_steps_keep_float32_with_jaxs_own_keys(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["AdaptiveSPSA", "OperationalRay", "SteeredRay", "RandomPursuit"])
+@pytest.mark.parametrize("name", ["AdaptiveSPSA", "OperationalRay", "SteeredRay", "ProbeFreeRay", "RandomPursuit"])
 def test_untuned_methods_work_in_float32_and_rest_at_the_optimum(name):
     method = getattr(js, name)()
     result = js.simulate(method, lambda x: x @ x, js.PerRun([[1, 1], [0, 0]]), runs=2, steps=20_000, dtype="float32")

@@ -96,7 +96,9 @@ def lengths_with_a_ditch(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", [js.OperationalRay(), js.PosteriorRay(3), js.SteeredRay(interval=3)])
+@pytest.mark.parametrize(
+    "method", [js.OperationalRay(), js.PosteriorRay(3), js.SteeredRay(interval=3), js.ProbeFreeRay()]
+)
 def test_the_loss_along_the_offered_direction_cannot_change_a_causal_length(method):
     before, after = lengths_with_a_ditch(method)
     assert before > 0 and after == pytest.approx(before, rel=1e-9)

@@ -8,25 +8,46 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State
-from jaxsim.methods.ray import move, offered_direction
-from jaxsim.parts.base import Number, PyTree
+from jaxsim.methods.world import Offer, RayMethod, move, next_offer, own_memory, with_own_memory
+from jaxsim.parts.base import PyTree
 
 
 class Survey(NamedTuple):
-    """Measurements that a controller asks for before a direction is offered."""
+    """Measurements that a `CausalRay` asks for before a direction is offered.
+
+    Args:
+        points: `(belief, x, key, n)` → the flat points to measure, as a list or as the rows of a matrix.
+        learn: `(belief, points, values, n)` → the next belief.
+        when: `n` → whether the survey takes place at step n. By default it always does.
+
+    >>> class EveryTenth(js.CausalRay):
+    ...     def surveys(self):
+    ...         return [js.Survey(self.probes, self.learn, when=lambda n: n % 10 == 0)]
+    >>> [EveryTenth().surveys()[0].when(n) for n in (9, 10)]
+    [False, True]
+    """
 
     points: Callable[[PyTree, Array, Array, Array], Sequence[Array] | Array]
-    """(belief, x, key, n) → the flat points to measure."""
     learn: Callable[[PyTree, Array, Array, Array], PyTree]
-    """(belief, points, values, n) → the next belief."""
     when: Callable[[Array], Array] | None = None
 
 
-class CausalRay(MeasuringMethod):
-    """A controller of ray lengths. A subclass writes `remember` (its first belief), `learn` and `length`.
+class CausalRay(RayMethod, MeasuringMethod):
+    """The base of controllers that pick a ray's length from past loss values alone.
 
-    Each move begins with a survey, which by default measures the loss where the run stands. Only then is the
-    direction drawn, from a key that the survey is not given. A negative length counts as 0.
+    What a controller remembers is its belief. A subclass writes `remember` (the first belief), `learn` and `length`.
+    Each step is then
+
+        belief ← learn(belief, points, their losses, n)
+        θ ← θ + length(belief, θ, u, n)₊·u
+
+    The points are those of `probes`: by default, just θ. Only once they are measured is the direction u drawn, from
+    a key that `probes` is not given. So no loss along u can be seen before the length is chosen.
+
+    Args:
+        directions: What the world offers: any exploration, with each draw scaled to length 1.
+
+    Source: the causal model of chemokinetic optimization; see docs/rays.md.
 
     >>> class RunAndTumble(js.CausalRay):
     ...     def remember(self, x, key):
@@ -42,70 +63,97 @@ class CausalRay(MeasuringMethod):
     """
 
     def probes(self, belief: PyTree, x: Array, key: Array, n: Array) -> Sequence[Array] | Array:
+        """Where to measure before a move.
+
+        Args:
+            belief: What the controller remembers.
+            x: The flat iterate.
+            key: A random key of this survey's own.
+            n: The number of the step, from 1.
+
+        Returns:
+            Flat points, as a list or as the rows of a matrix. By default, just x.
+        """
         return [x]
 
     def learn(self, belief: PyTree, points: Array, values: Array, n: Array) -> PyTree:
+        """Take in the measurements.
+
+        Args:
+            belief: What the controller remembers.
+            points: Those of `probes`, as rows.
+            values: The loss at each.
+            n: The number of the step, from 1.
+
+        Returns:
+            The next belief, with the same structure and shapes.
+        """
         raise NotImplementedError
 
     def length(self, belief: PyTree, x: Array, direction: Array, n: Array) -> Array:
+        """How far to go along the offered direction.
+
+        Args:
+            belief: What the controller remembers.
+            x: The flat iterate.
+            direction: A unit vector, or zeros if the world's exploration drew zeros.
+            n: The number of the step, from 1.
+
+        Returns:
+            The length. A negative one counts as 0.
+        """
         raise NotImplementedError
 
     def events(self, belief: PyTree) -> dict[str, Array]:
-        """Conditions to count at each move."""
+        """Conditions that the result should count.
+
+        Args:
+            belief: What the controller remembers as it moves.
+
+        Returns:
+            Flags by name. The result has, under each name, the number of moves at which it was true.
+        """
         return {}
 
     def warm_up(self) -> list[Survey]:
-        """Surveys before the first move."""
+        """The surveys before the first move, which are made with n = 0. By default there are none."""
         return []
 
     def surveys(self) -> list[Survey]:
+        """The surveys before each move, in order. By default there is one, of `probes` and `learn`."""
         return [Survey(self.probes, self.learn)]
 
     def opening(self) -> list[Exchange]:
-        return [_exchange(survey, number) for number, survey in enumerate(self.warm_up())]
+        return _as_exchanges(self.warm_up())
 
     def exchanges(self) -> list[Exchange]:
-        return [_exchange(survey, number) for number, survey in enumerate(self.surveys())] + super().exchanges()
+        return [*_as_exchanges(self.surveys()), Exchange(self.propose, self.update)]
 
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
-        return Proposal([], offered_direction(key, state.x))
+        """The move itself measures nothing."""
+        return Proposal(points=[], memo=next_offer(self.directions, state, key, n))
 
-    def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
-        length = jnp.maximum(self.length(state.memory, state.x, memo, n), 0).astype(state.x.dtype)
-        return move(state, memo, length, self.events(state.memory))
+    def update(self, state: State, memo: Offer, values: Array, n: Array) -> tuple[State, Info]:
+        belief = own_memory(state)
+        wanted = self.length(belief, state.x, memo.direction, n)
+        length = jnp.maximum(wanted, 0).astype(state.x.dtype)
+        return move(state, memo, length, self.events(belief))
 
 
-def _exchange(survey: Survey, number: int) -> Exchange:
+def _as_exchanges(surveys: list[Survey]) -> list[Exchange]:
+    return [_as_exchange(survey, number) for number, survey in enumerate(surveys)]
+
+
+def _as_exchange(survey: Survey, number: int) -> Exchange:
     def propose(state: State, key: Array, n: Array) -> Proposal:
-        points = jnp.asarray(survey.points(state.memory, state.x, jax.random.fold_in(key, number), n))
-        return Proposal(points, points)
+        own_key = jax.random.fold_in(key, number)  # The step's key would give the direction away.
+        points = jnp.asarray(survey.points(own_memory(state), state.x, own_key, n))
+        return Proposal(points, memo=points)
 
     def update(state: State, points: Array, values: Array, n: Array) -> tuple[State, Info]:
-        learned = survey.learn(state.memory, points, values, n)
-        return state.replace(
-            memory=jax.tree.map(lambda a, b: jnp.asarray(b, jnp.result_type(a)), state.memory, learned)
-        ), Info()
+        belief = own_memory(state)
+        learned = survey.learn(belief, points, values, n)
+        in_same_dtypes = jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), belief, learned)
+        return with_own_memory(state, in_same_dtypes), Info()
 
     return Exchange(propose, update, survey.when)
-
-
-def probe_distance(delta: Number | None, x: Array) -> Array:
-    """By default ∛(machine ε)·(1 + ‖θ‖), which suits noise-free losses."""
-    return float(jnp.finfo(x.dtype).eps) ** (1 / 3) * (1 + jnp.sqrt(x @ x)) if delta is None else delta
-
-
-def star(x: Array, directions: Array, delta: Number | None) -> Array:
-    """x, then a probe along each direction."""
-    return jnp.concatenate([x[None], x[None] + probe_distance(delta, x) * directions])
-
-
-def differences(points: Array, values: Array) -> tuple[Array, Array]:
-    """Unit rows from the first point to each other one, and the loss's mean slope along each."""
-    offsets = points[1:] - points[:1]
-    lengths = jnp.linalg.norm(offsets, axis=1)
-    inverse = jnp.where(lengths > 0, 1 / lengths, 0)
-    return offsets * inverse[:, None], (values[1:] - values[0]) * inverse
-
-
-def random_directions(key: Array, x: Array, count: int) -> Array:
-    return jax.vmap(offered_direction, (0, None))(jax.random.split(key, count), x)
