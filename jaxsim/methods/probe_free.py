@@ -81,7 +81,8 @@ class ProbeFreeRay(CausalRay):
 
     The bracket is the slope along v at the end of that move, and μ is the slope to expect along the offered u. Even
     uphill it goes δ, since a move is its only way to learn. At one θ it keeps c² of the ray oracle's progress under
-    `Persistent(c)`, whatever d is, and 1/d under independent directions. Whole runs are fastest near c = 0.7.
+    `Persistent(c)`, whatever d is, and 1/d under independent directions. Whole runs keep about 0.14 for c
+    from 0.5 to 0.7, and less on either side.
 
     Args:
         curvature: κ. By default it is fitted to how the slope rises from move to move, so no scale matters.

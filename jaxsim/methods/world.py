@@ -41,7 +41,7 @@ class RayMethod(Method):
         directions: What the world offers: any exploration, with each draw scaled to length 1.
     """
 
-    directions: Exploration = dataclasses.field(default=_SPHERE, kw_only=True)
+    directions: Exploration = dataclasses.field(default=_SPHERE, kw_only=True, metadata={"optional": True})
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,6 +5,9 @@ figure is a share of the progress that the ray oracle makes with independent dir
 At one θ, progress is the fall in loss from one move. Along whole runs, of 40·d moves, it is the fall in log loss.
 """
 
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
@@ -14,17 +17,18 @@ from scipy.special import digamma
 
 import jaxsim as js
 from jaxsim import plots, stats
-from jaxsim.parts.base import whole
-from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.objectives.oracle import Oracle
 from jaxsim.studies._frame import Study, option
+from jaxsim.studies._held import FALL
 from jaxsim.studies._labelled import along, joined, signed
 from jaxsim.theory.rays import probe_free_share
 
-BEST_CORRELATION = 0.7
-"""About where `probe_free_share` is highest."""
+CORRELATION = 0.7
+"""The one that is set against the barrier. `probe_free_share` is close to its highest there."""
 WEAKEST, STRONGEST = 0.1, 0.95
 """Outside these correlations, the runs would be too few or too short for the claims."""
 ONE_POINT_DIMENSIONS = (2, 8, 64)
+ONE_POINT_RUNS = 128
 MOVES_PER_DIMENSION = 40
 LARGE_D, MODERATE_D = 64, 16
 """From where on the large-d prediction is tested, and the passing of the barrier."""
@@ -32,6 +36,8 @@ CURVATURES = {"known": 1.0, "learned": None}
 LEAST_RUNS = 8
 MORE_RUNS_WITHOUT_PERSISTENCE = 4
 """Progress is then slower, and needs more runs to be resolved."""
+CURVE = np.linspace(0, 0.98, 50)
+"""The correlations at which a law is drawn."""
 CORRELATION_PATH = "method.directions.correlation"
 
 
@@ -40,25 +46,37 @@ def run(
     runs: int = option(
         512, "Whole runs for each case at the least d. Longer runs are fewer in proportion.", full=2_048
     ),
-    trials: int = option(20_000, "Single moves for each case at one θ.", full=80_000),
+    steps: int = option(2_000, f"Moves scored at one θ, in each of {ONE_POINT_RUNS} runs.", full=8_000),
     dimensions: list[int] = option((16, 64, 256), "The values of d for whole runs.", full=(16, 64, 256, 1_024)),
     correlations: list[float] = option((0.3, 0.5, 0.7, 0.9), "The values of c. 0.7 is always among them."),
 ) -> None:
-    trials = whole("trials", trials, LEAST_RUNS, MAX_STEPS)
-    dimensions, correlations = sorted(set(dimensions)), sorted({*correlations, BEST_CORRELATION})
+    dimensions, correlations = sorted(set(dimensions)), sorted({*correlations, CORRELATION})
     if dimensions[0] < 2:
         raise ValueError(f"dimensions must be at least 2, but they are {dimensions}.")
     if not all(WEAKEST <= c <= STRONGEST for c in correlations):
         raise ValueError(f"correlations must be from {WEAKEST} to {STRONGEST}, but they are {correlations}.")
 
     at_one_point, along_runs, past_barrier = study.axes(3)
-    _check_square_law(study, trials, correlations, at_one_point)
+    _check_square_law(study, steps, correlations, at_one_point)
 
     runs_at = {d: max(runs * dimensions[0] // d, LEAST_RUNS) for d in dimensions}
     persistent = _by_dimension({d: _persistent_shares(study, d, runs_at[d], correlations) for d in dimensions})
     independent = _by_dimension({d: _independent_shares(study, d, runs_at[d]) for d in dimensions})
     _check_whole_runs(study, persistent, along_runs)
-    _check_barrier(study, persistent.sel(c=BEST_CORRELATION, curvature="learned"), independent, past_barrier)
+    _check_barrier(study, persistent.sel(c=CORRELATION, curvature="learned"), independent, past_barrier)
+
+
+class TwoMoves(js.Method):
+    """Starts another method afresh, makes two of its moves, notes the fall in loss, and goes back."""
+
+    inner: js.Method
+
+    def advance(self, state: js.State, oracle: Oracle, key: Array, n: Array) -> tuple[js.State, js.Info]:
+        trial, info = self.inner.first_state(state.theta, key), js.Info()
+        for move in (1, 2):
+            trial, cost = self.inner.advance(trial, oracle, jax.random.fold_in(key, move), jnp.asarray(move))
+            info += cost
+        return state, info + js.Info({"fall": oracle.value(state.x) - oracle.value(trial.x)})
 
 
 def log_loss(theta: Array) -> Array:
@@ -73,26 +91,22 @@ def oracle_log_fall(d: int) -> float:
     return float(digamma(d / 2) - digamma((d - 1) / 2)) / 2
 
 
-def _check_square_law(study: Study, trials: int, correlations: list[float], ax: Axes) -> None:
-    shares = joined("d", {d: _shares_at_one_point(study, d, trials, correlations) for d in ONE_POINT_DIMENSIONS})
+def _check_square_law(study: Study, steps: int, correlations: list[float], ax: Axes) -> None:
+    shares = joined("d", {d: _shares_at_one_point(study, d, steps, correlations) for d in ONE_POINT_DIMENSIONS})
     kept, predicted = stats.mean(shares), shares["c"] ** 2
     claim = "At one θ, the slope along the last direction keeps c² of the oracle's progress"
     study.check(claim, "d = {d}, c = {c:g}", kept, predicted, within=0.1)
-    plots.intervals("c", kept, predicted=predicted, ax=ax)
-    ax.set(ylabel="share of the oracle's progress", title="At one θ: measured (markers), c² (line)")
+    _plot_shares(kept, np.square, ax).set(title="At one θ: measured (markers), c² (line)")
 
 
-def _shares_at_one_point(study: Study, d: int, trials: int, correlations: list[float]) -> xr.DataArray:
-    """The controller's first move is its shortest, so it reads the slope at the start. The second is scored."""
-    method = js.ProbeFreeRay(curvature=1.0, directions=js.Persistent(BEST_CORRELATION))
-    loss, start = js.Quadratic.isotropic(d), np.ones(d)
-    options = {"sweep": {CORRELATION_PATH: correlations}, "record": {"loss": js.Mean(loss, after=1)}}
-    result = study.simulate(f"one point {d}", method, loss, start, runs=trials, steps=2, **options)
-    del result["theta"]  # It would be nearly all of the study's file.
-    first_loss = d / 2
-    oracle_fall = first_loss / (2 * d)
-    fall = first_loss - signed(result, "loss")
-    return fall.rename({CORRELATION_PATH: "c"}) / oracle_fall
+def _shares_at_one_point(study: Study, d: int, steps: int, correlations: list[float]) -> xr.DataArray:
+    """Each run's mean fall in loss, over the oracle's. With the curvature known, the first move only reads a slope."""
+    method = TwoMoves(js.ProbeFreeRay(CURVATURES["known"], directions=js.Persistent(CORRELATION)))
+    path = "method.inner.directions.correlation"
+    options = {"runs": ONE_POINT_RUNS, "steps": steps, "sweep": {path: correlations}, "record": FALL}
+    result = study.simulate(f"one point {d}", method, js.Quadratic.isotropic(d), np.ones(d), **options)
+    oracle_fall = 1 / 4  # ‖g‖²/(4d), and here ‖g‖² = d.
+    return signed(result, "fall").rename({path: "c"}) / oracle_fall
 
 
 def _shares(study: Study, label: str, method: js.Method, d: int, runs: int, sweep: dict | None) -> xr.DataArray:
@@ -109,7 +123,7 @@ def _shares(study: Study, label: str, method: js.Method, d: int, runs: int, swee
 def _persistent_shares(study: Study, d: int, runs: int, correlations: list[float]) -> xr.DataArray:
     shares = {}
     for label, curvature in CURVATURES.items():
-        method = js.ProbeFreeRay(curvature, directions=js.Persistent(BEST_CORRELATION))
+        method = js.ProbeFreeRay(curvature, directions=js.Persistent(CORRELATION))
         shares[label] = _shares(study, label, method, d, runs, sweep={CORRELATION_PATH: correlations})
     return joined("curvature", shares).rename({CORRELATION_PATH: "c"})
 
@@ -138,25 +152,34 @@ def _check_whole_runs(study: Study, shares: stats.Estimate, ax: Axes) -> None:
     title = f"Shares for d under {LARGE_D}, beside the prediction for large d"
     study.show(title, "curvature {curvature}, " + case, shares.sel(d=small), predicted)
 
-    plots.intervals("c", shares.sel(d=dimensions[-1]), ax=ax)
-    grid = np.linspace(0, 0.99, 50)
-    ax.plot(grid, [probe_free_share(c) for c in grid], color="black", linewidth=1, label="predicted, curvature known")
-    ax.axhline(1 / dimensions[-1], color="gray", linewidth=1, label="the barrier, 1/d")
-    ax.set(ylabel="share of the oracle's progress", title=f"Along whole runs, d = {dimensions[-1]}")
-    ax.legend(fontsize="small")
+    largest = dimensions[-1]
+    _plot_shares(shares.sel(d=largest), probe_free_share, ax, label="curvature")
+    ax.axhline(1 / largest, color="gray", linewidth=1)
+    ax.annotate("the barrier, 1/d", (0.5, 1 / largest), xytext=(0, 3), textcoords="offset points", ha="center")
+    ax.margins(y=0.12)
+    ax.set(title=f"Whole runs, d = {largest}: measured, and the chain")
+
+
+def _plot_shares(shares: stats.Estimate, law: Callable[[float], float], ax: Axes, label: str | None = None) -> Axes:
+    """Measured shares against c, over the whole curve of their law."""
+    ax.plot(CURVE, [law(c) for c in CURVE], color="black", linewidth=1)
+    no_lines = xr.full_like(shares.value, np.nan)
+    plots.intervals("c", shares, predicted=no_lines, label=label, ax=ax)
+    ax.set(ylabel="share of the oracle's progress")
+    return ax
 
 
 def _check_barrier(study: Study, persistent: stats.Estimate, independent: stats.Estimate, ax: Axes) -> None:
     d = persistent.value["d"]
     past, at = (stats.Estimate(*(bound * d for bound in shares)) for shares in (persistent, independent))
-    predicted = probe_free_share(BEST_CORRELATION) * d
+    predicted = probe_free_share(CORRELATION) * d
     tested = {"d": d.values[d.values >= MODERATE_D]}
 
     claim = "Untuned, it passes the barrier along whole runs (share over 1/d)"
-    study.check(claim, f"d = {{d}}, c = {BEST_CORRELATION}", past.sel(**tested), predicted.sel(tested), low=1)
+    study.check(claim, f"d = {{d}}, c = {CORRELATION}", past.sel(**tested), predicted.sel(tested), low=1)
     claim = "With independent directions it stays at the barrier (share over 1/d)"
     study.check(claim, "d = {d}, curvature known", at.sel(**tested), 1, within=0.2)
 
-    plots.intervals("d", past, predicted=predicted, label=f"c = {BEST_CORRELATION}, curvature learned", ax=ax)
+    plots.intervals("d", past, predicted=predicted, label=f"c = {CORRELATION}, curvature learned", ax=ax)
     plots.intervals("d", at, predicted=xr.ones_like(predicted), label="independent, curvature known", ax=ax)
     plots.log_axes(ax, d).set(ylabel="share over 1/d", title="Past the barrier: measured, and predicted")
