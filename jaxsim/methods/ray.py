@@ -131,12 +131,9 @@ class ProjectedRay(RayMethod):
 
     def remember(self, x: Array, key: Array) -> Array:
         """Orthonormal rows that span the subspace, with zeros in place of any that the basis does not need."""
-        if self.dimension is not None:
-            shape = (self.dimension, x.size)
-            fits = self.dimension <= x.size
-        else:
-            shape = jnp.shape(self.basis)
-            fits = shape[1] == x.size
+        random_rows = self.dimension or 0
+        shape = (random_rows, x.size) if self.basis is None else jnp.shape(self.basis)
+        fits = shape[1] == x.size and random_rows <= x.size
         if not fits:
             raise ValueError(f"ProjectedRay: a subspace of shape {shape} does not fit {x.size} coordinates.")
         if self.basis is None:
