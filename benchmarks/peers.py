@@ -4,6 +4,7 @@
 """
 
 import ctypes
+import functools
 import math
 import shutil
 import subprocess
@@ -21,6 +22,8 @@ except ImportError:
     numba = None
 
 ROOT_HALF = math.sqrt(0.5)
+C_LANES = 128
+"""As in lanes.h."""
 
 
 def step_sizes(steps, dtype):
@@ -93,20 +96,27 @@ def scalar_jax(runs, steps, dtype):
     return plain_jax(step, tuple(np.array([1, 0, 0], dtype)), runs, step_sizes(steps, dtype))
 
 
-def scalar_c(runs, steps, dtype):
+@functools.cache
+def c_function(file, name, dtype):
+    """A function of (runs, steps, array, array) from one of the C files here, or None without gcc and glibc."""
     if sys.platform != "linux" or not shutil.which("gcc"):
         return None
     with tempfile.TemporaryDirectory() as folder:
-        real, source = "float" if dtype == "float32" else "double", Path(__file__).with_name("kernel.c")
+        real, source = "float" if dtype == "float32" else "double", Path(__file__).with_name(file)
         options = f"-Dreal={real} -O3 -ffast-math -march=native -mprefer-vector-width=512 -fopenmp -fPIC".split()
         subprocess.run(["gcc", *options, "-c", source, "-o", f"{folder}/kernel.o"], check=True)
         # Linked without -ffast-math, which would change this whole process's floating-point mode.
-        link = ["gcc", "-shared", "-fopenmp", f"{folder}/kernel.o", "-o", f"{folder}/{real}.so", "-lmvec", "-lm"]
+        link = ["gcc", "-shared", "-fopenmp", f"{folder}/kernel.o", "-o", f"{folder}/kernel.so", "-lmvec", "-lm"]
         subprocess.run(link, check=True)
-        kernel = ctypes.CDLL(f"{folder}/{real}.so").simulate
-    kernel.argtypes = [ctypes.c_long] * 2 + [np.ctypeslib.ndpointer(dtype)] * 2
-    alphas, means = step_sizes(steps, dtype), np.empty(runs + 128, dtype)
-    return lambda: kernel(runs, steps, alphas, means)
+        function = getattr(ctypes.CDLL(f"{folder}/kernel.so"), name)
+    function.argtypes = [ctypes.c_long] * 2 + [np.ctypeslib.ndpointer(dtype)] * 2
+    return function
+
+
+def scalar_c(runs, steps, dtype):
+    kernel = c_function("kernel.c", "simulate", dtype)
+    alphas, means = step_sizes(steps, dtype), np.empty(runs + C_LANES, dtype)
+    return kernel and (lambda: kernel(runs, steps, alphas, means))
 
 
 def spsa_step(xp, carry, draw, h):

@@ -5,7 +5,7 @@ random generator again for each use of a draw, and a per-run scalar again for ea
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -61,7 +61,7 @@ def _cost(eqn: JaxprEqn) -> int:
     return 0 if eqn.primitive.name in VIEWS else 1 if is_cheap(eqn) else _WORTH_STORING
 
 
-def _shared_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> tuple[set[Any], set[Any]]:
+def _shared_values(eqns: list[JaxprEqn], outputs: Collection[Any]) -> tuple[set[Any], set[Any]]:
     """The values that several kernels need, and those that one kernel would compute many times over."""
     kernels: dict[Any, set[Any]] = defaultdict(set, {var: {var} for var in outputs})
     shared, stretched = set(), set()
@@ -85,7 +85,14 @@ def _shared_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> tuple[set[An
 
 
 def stored_values(eqns: list[JaxprEqn], outputs: Sequence[Any]) -> set[Any]:
+    """The values to keep in memory. Cutting a long chain makes new kernels, and what they share is stored in turn."""
     shared, stretched = _shared_values(eqns, outputs)
+    stored = _worth_storing(eqns, outputs, shared, stretched)
+    shared |= _shared_values(eqns, {*outputs, *stored})[0]
+    return _worth_storing(eqns, outputs, shared, stretched)
+
+
+def _worth_storing(eqns: list[JaxprEqn], outputs: Sequence[Any], shared: set[Any], stretched: set[Any]) -> set[Any]:
     stored: set[Any] = set()
     work: dict[Any, dict[Any, int]] = {}  # For each value, the cost of each operation since the last stored ones.
     for eqn in filter(_fuses, eqns):
