@@ -18,6 +18,7 @@ from .objectives.base import Noisy as Noisy
 from .objectives.base import Objective as Objective
 from .objectives.base import Stateful as Stateful
 from .objectives.base import Stochastic as Stochastic
+from .objectives.varying import TimeVarying as TimeVarying
 from .parts.base import Part as Part
 from .parts.base import static as static
 from .parts.exploration import Cycle as Cycle
@@ -32,6 +33,7 @@ from .parts.gains import DistanceGain as DistanceGain
 from .parts.gains import Gain as Gain
 from .parts.gains import ObjectiveGain as ObjectiveGain
 from .parts.schedules import PowerLaw as PowerLaw
+from .parts.sinusoid import Sinusoid as Sinusoid
 from .run.records import FirstHit as FirstHit
 from .run.records import Mean as Mean
 from .run.records import Record as Record

@@ -42,7 +42,8 @@ def simulate(
 
     Args:
         method: Such as `SPSA1(...)`. Like the next two arguments, it may be None if the sweep sets it.
-        objective: A JAX function of one point that returns a scalar, or a `Noisy`, `Stochastic` or `Stateful` one.
+        objective: A JAX function of one point that returns a scalar, or a `Noisy`, `Stochastic`,
+            `TimeVarying` or `Stateful` one.
         theta0: An array, a pytree, a function of a key, or `PerRun(starts)`.
         runs: How many, or `range(a, b)` for runs a to b − 1 of the seed. `merge` joins such results.
         steps: The length of each run.

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxsim.objectives.base import Function, first_state
 from jaxsim.objectives.oracle import Oracle, Shield
+from jaxsim.objectives.varying import at_step
 from jaxsim.parts import streams
 from jaxsim.parts.base import Fixed, Number, Part, PyTree, lists_as_arrays
 from jaxsim.parts.layout import Layout, ravel
@@ -28,7 +29,7 @@ class State:
     memory: PyTree
     layout: Layout = dataclasses.field(metadata={"static": True})
     objective_state: PyTree = None
-    """What a `Stateful` objective remembers. It is not the method's to read."""
+    """What a `Stateful` objective, or correlated noise, remembers. It is not the method's to read."""
 
     @property
     def theta(self) -> PyTree:
@@ -96,8 +97,8 @@ class Method(Part):
         """The state before step 1, and what it cost. Pure, for your own `vmap` and `scan`. See `step`."""
 
         def begin(key: Array) -> tuple[State, Info]:
-            state = self.first_state(theta0, key).replace(objective_state=first_state(objective))
-            return self.prepare(state, Oracle(objective, state.layout, key, shield=shield), key)
+            state = self.first_state(theta0, key).replace(objective_state=first_state(objective, key))
+            return self.prepare(state, Oracle(at_step(objective, 0), state.layout, key, shield=shield), key)
 
         state, info = streams.call_with_key(begin, key)
         return state, Info(counts=dict.fromkeys(COUNTS, 0), watched=(state.x,)) + info
@@ -125,7 +126,7 @@ class Method(Part):
         Returns:
             The next state, and what happened.
         """
-        oracle = Oracle(objective, state.layout, key, common_key, shield)
+        oracle = Oracle(at_step(objective, n), state.layout, key, common_key, shield)
         state, info = streams.call_with_key(lambda key: self.advance(state, oracle, key, jnp.asarray(n)), key)
         return state, Info(counts=dict.fromkeys(COUNTS, 0) | {"moves": 1}, watched=(state.x,)) + info
 

@@ -9,6 +9,7 @@ from jax import Array
 from jaxsim.methods.base import Info, Method, State
 from jaxsim.methods.descent import check_descent, descend, init_descent, is_optimizer
 from jaxsim.methods.geometry import NO_CURVATURE, gradient_curvature, line_minimum
+from jaxsim.objectives.base import Measurement, without_noise_memory
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.base import PyTree
 
@@ -36,11 +37,19 @@ class GradientDescent(Method):
             g, curvature = gradient_curvature(oracle.value, state.x)
             rate, stuck = line_minimum(-jnp.sign(g @ g), curvature)
             return state.replace(x=state.x - rate * g), Info({"gradient": g}, counts | {"no_curvature": stuck})
-        value, g = jax.value_and_grad(oracle.measure)(state.x)
-        x, memory = descend(self.optimizer, state, state.memory, g, n, value=value, loss=oracle.measure)
+        if without_noise_memory(state.objective_state) is not None:
+            raise TypeError("A Stateful objective needs a method that only measures, such as js.SPSA2.")
+
+        def measure(x: Array) -> Measurement:
+            """The step draws its noise once, so a line search compares its trials under the same."""
+            return oracle.measure_from(state.objective_state, x, 0)
+
+        (value, objective_state), g = jax.value_and_grad(measure, has_aux=True)(state.x)
+        x, memory = descend(self.optimizer, state, state.memory, g, n, value=value, loss=lambda x: measure(x).value)
         if is_optimizer(self.optimizer):
             counts |= _line_search_counts(memory)
-        return state.replace(x=x, memory=memory), Info({"gradient": g}, counts, watched=(value, g))
+        state = state.replace(x=x, memory=memory, objective_state=objective_state)
+        return state, Info({"gradient": g}, counts, watched=(value, g))
 
     def check(self) -> None:
         if self.optimizer is not None:

@@ -8,12 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsim.objectives.parameters import parameters_of, with_parameters
+from jaxsim.objectives.varying import call
 from jaxsim.parts import streams
-from jaxsim.parts.base import Configured, Number, Part, PyTree, describe, lists_as_arrays, parts_of, static
+from jaxsim.parts.base import Configured, Number, Part, PyTree, describe, lists_as_arrays, optional, parts_of, static
 from jaxsim.parts.layout import Layout
 from jaxsim.tracing.user_code import user_code
 
 Function = Callable[..., Any]
+NOISE_STREAM = np.uint32(0x9E3779B9)
+"""Folded into a step's key for the noise. It is far from the small numbers that methods fold in."""
 
 
 class Objective(Configured):
@@ -60,7 +64,7 @@ class Measurement(NamedTuple):
 class RandomObjective(Part):
     """An objective whose measurements depend on more than the point."""
 
-    def first_state(self) -> PyTree:
+    def first_state(self, key: Array) -> PyTree:
         """What the objective remembers before its first measurement, or None if it never remembers anything."""
         return None
 
@@ -70,46 +74,104 @@ class RandomObjective(Part):
     def __call__(self, theta: PyTree) -> Array:
         raise TypeError(
             f"{type(self).__name__} has no noise-free value, which slopes and theory need. "
-            "Use js.Noisy(objective, sigma), or a method that only measures."
+            "Use js.Noisy(objective, sigma), js.Stochastic(fn, mean=…), or a method that only measures."
         )
 
 
-class Noisy(RandomObjective):
-    """Adds N(0, sigma²) to each measurement, independently. Calling it gives the noise-free value.
+class NoiseMemory(NamedTuple):
+    """The state of an objective with correlated noise."""
 
-    >>> js.Noisy(lambda theta: theta**2, sigma=0.1)(3.0)
+    last: Array
+    """The last measurement's noise, over sigma."""
+    inner: PyTree
+    """The state of the objective that the noise is added to."""
+
+
+class Noisy(RandomObjective):
+    """Adds Gaussian noise sigma·e to each measurement. Calling it gives the noise-free value.
+
+    From one measurement to the next, e ← correlation·e + √(1 − correlation²)·N(0, 1). It is stationary from the
+    start, so every e is N(0, 1).
+
+    Args:
+        objective: Any objective, another `Noisy` included.
+        sigma: The noise's standard deviation.
+        correlation: That of the noise in two measurements in a row, above −1 and below 1.
+
+    >>> js.Noisy(lambda theta: theta**2, sigma=0.1, correlation=0.9)(3.0)
     9.0
     """
 
     objective: Function
     sigma: Number
+    correlation: Number = optional(default=0.0)
 
-    def first_state(self) -> PyTree:
-        return first_state(self.objective)
+    @property
+    def is_correlated(self) -> bool:
+        return "correlation" in vars(self)
+
+    def first_state(self, key: Array) -> PyTree:
+        if not self.is_correlated:
+            return first_state(self.objective, key)
+        own_key, inner_key = jax.random.split(jax.random.fold_in(key, NOISE_STREAM))
+        return NoiseMemory(streams.normal(own_key, (), jnp.result_type(float)), first_state(self.objective, inner_key))
 
     def measure(self, theta: PyTree, occasion: Occasion) -> Measurement:
-        value, state = measure(self.objective, theta, occasion.fold_in(0))
+        inner = occasion._replace(state=occasion.state.inner) if self.is_correlated else occasion
+        value, state = measure(self.objective, theta, inner.fold_in(0))
         noise = streams.normal(occasion.fold_in(1).own_key, (), jnp.result_type(value, float))
+        if self.is_correlated:
+            last, fresh_share = occasion.state.last, jnp.sqrt(1 - self.correlation**2)
+            noise = (self.correlation * last + fresh_share * noise).astype(last.dtype)
+            state = NoiseMemory(noise, state)
         return Measurement(value + self.sigma * noise, state)
 
     def __call__(self, theta: PyTree) -> Array:
         return self.objective(theta)
 
     def check(self) -> None:
+        _require_function(self, "objective")
         self.require("sigma", lambda v: v.ndim == 0 and np.isfinite(v) and v >= 0, "one finite number, at least 0")
+        self.require("correlation", lambda v: v.ndim == 0 and abs(v) < 1, "one number above -1 and below 1")
 
 
 class Stochastic(RandomObjective):
-    """Any `fn(theta, key)`. With `common`, the measurements that the method compares share their key."""
+    """An objective with noise of your own, such as a loss on a random batch. Calling it gives its `mean`.
+
+    Args:
+        fn: `fn(theta, key)`, which draws with `jax.random`.
+        common: Whether the measurements that the method compares share their key.
+        mean: `mean(theta)`, the expected value of `fn`. Oracles, records and the theory need it. If `fn` is an
+            `Objective`, then `mean` is given those of its parameters that it names, so a sweep moves both.
+
+    >>> import jax
+    >>> def measured(theta, key, scale):
+    ...     return scale * theta**2 * (1 + jax.random.normal(key))
+    >>> js.Stochastic(js.Objective(measured, scale=2.0), mean=lambda theta, scale: scale * theta**2)(3.0)
+    18.0
+    """
 
     fn: Function
     common: bool = static(default=False)
+    mean: Function | None = optional(default=None)
 
     def measure(self, theta: PyTree, occasion: Occasion) -> Measurement:
         key = occasion.common_key if self.common else occasion.own_key
         with user_code():
-            value = streams.call_with_key(lambda key: self.fn(theta, key), key)
+            value = streams.call_with_key(lambda key: call(self.fn, theta, key), key)
         return Measurement(as_scalar(value), occasion.state)
+
+    def __call__(self, theta: PyTree) -> Array:
+        if self.mean is None:
+            return super().__call__(theta)
+        return with_parameters(self.mean, parameters_of(self.fn))(theta)
+
+    def check(self) -> None:
+        _require_function(self, "fn")
+        if self.mean is not None:
+            _require_function(self, "mean")
+        if not isinstance(self.common, bool | np.bool_ | int | float):
+            raise TypeError(f"Stochastic: common must be True or False, not {describe(self.common)}. Name mean=.")
 
 
 class Stateful(RandomObjective):
@@ -132,12 +194,12 @@ class Stateful(RandomObjective):
     def __post_init__(self) -> None:
         vars(self)["state"] = lists_as_arrays(self.state)  # An integer stays one, so that it can be an index.
 
-    def first_state(self) -> PyTree:
+    def first_state(self, key: Array) -> PyTree:
         return jax.tree.map(jnp.asarray, self.state)
 
     def measure(self, theta: PyTree, occasion: Occasion) -> Measurement:
         with user_code():
-            outcome = streams.call_with_key(lambda key: self.fn(theta, occasion.state, key), occasion.own_key)
+            outcome = streams.call_with_key(lambda key: call(self.fn, theta, occasion.state, key), occasion.own_key)
         if not isinstance(outcome, tuple) or len(outcome) != 2:
             raise TypeError(f"Stateful: fn must return the pair (value, state), but it returned {describe(outcome)}.")
         value, state = outcome
@@ -147,8 +209,14 @@ class Stateful(RandomObjective):
         return Measurement(as_scalar(value), jax.tree.map(_in_dtype_of, occasion.state, state))
 
     def check(self) -> None:
+        _require_function(self, "fn")
         if not jax.tree.leaves(self.state):
             raise ValueError("Stateful: state holds no number. For an objective without a memory, use js.Stochastic.")
+
+
+def _require_function(owner: Part, name: str) -> None:
+    if not callable(value := getattr(owner, name)):
+        raise TypeError(f"{type(owner).__name__}: {name} must be a function, but it is {describe(value)}.")
 
 
 def _in_dtype_of(old: Array, new: Any) -> Array:
@@ -160,6 +228,7 @@ def _in_dtype_of(old: Array, new: Any) -> Array:
 
 
 def noise_free(objective: Function) -> Function:
+    """The objective within any `Noisy`."""
     return noise_free(objective.objective) if isinstance(objective, Noisy) else objective
 
 
@@ -167,8 +236,20 @@ def has_common_noise(objective: Function) -> bool:
     return any(isinstance(part, Stochastic) and part.common for part in parts_of(objective))
 
 
-def first_state(objective: Function) -> PyTree:
-    return objective.first_state() if isinstance(objective, RandomObjective) else None
+def first_state(objective: Function, key: Array) -> PyTree:
+    return objective.first_state(key) if isinstance(objective, RandomObjective) else None
+
+
+def without_noise_memory(state: PyTree) -> PyTree:
+    """Of an objective's state, what `Stateful` keeps."""
+    return without_noise_memory(state.inner) if isinstance(state, NoiseMemory) else state
+
+
+def has_memory(objective: Function) -> bool:
+    """Whether a measurement depends on the earlier ones."""
+    if isinstance(objective, Noisy):
+        return objective.is_correlated or has_memory(objective.objective)
+    return isinstance(objective, Stateful)
 
 
 def as_scalar(value: Any) -> Array:

@@ -6,16 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxsim.objectives.base import Function, Measurement, Occasion, exact_value, first_state, measure
+from jaxsim.objectives.base import NOISE_STREAM, Function, Measurement, Occasion, exact_value, has_memory, measure
 from jaxsim.parts.base import Number, PyTree
 from jaxsim.parts.layout import Layout
 from jaxsim.tracing.callbacks import over_rows
 
-# Folded into a step's key for the noise. It is far from the small numbers that methods fold in.
-_NOISE_STREAM = np.uint32(0x9E3779B9)
 _MOST_WRITTEN_OUT = 4
 """More points than this are measured by one copy of the objective, so that the program stays short."""
 
@@ -50,14 +47,17 @@ class Oracle:
 
     def measure(self, x: Array, index: Number = 0) -> Array:
         """One measurement. Give each measurement of a step its own index."""
-        if first_state(self.objective) is not None:
-            raise TypeError("A Stateful objective needs a method that only measures, such as js.SPSA2.")
+        if has_memory(self.objective):
+            raise TypeError(
+                "A Stateful objective, or correlated noise, needs a method that only measures: a js.MeasuringMethod "
+                "such as js.SPSA2."
+            )
         return self.measure_from(None, x, index).value
 
     def measure_from(self, state: PyTree, x: Array, index: Number) -> Measurement:
         """One measurement of an objective that is in this state."""
         common_key = self.key if self.common_key is None else self.common_key
-        occasion = Occasion(self.key, common_key, index, state).fold_in(_NOISE_STREAM)
+        occasion = Occasion(self.key, common_key, index, state).fold_in(NOISE_STREAM)
         return self._at(x, lambda theta: measure(self.objective, theta, occasion))
 
     def measure_all(

@@ -22,6 +22,14 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
+def optional(*, default: Any, **options: Any) -> Any:
+    """Declare a field that the part leaves out of its numbers and its description while it equals its default.
+
+    So the default costs nothing at run time, and files that were written before the field existed still match.
+    """
+    return dataclasses.field(default=default, metadata={"optional": True}, **options)
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number | np.bool_ | np.ndarray | jax.Array)
 
@@ -115,6 +123,11 @@ def _release_integers(value: Any) -> Any:
     return jax.tree.map(release, value, is_leaf=lambda node: isinstance(node, Fixed | Part))
 
 
+def _is_default(value: Any, default: Any) -> bool:
+    is_known_number = is_number(value) and not isinstance(value, jax.core.Tracer) and np.ndim(value) == 0
+    return value is default or (is_known_number and is_number(default) and bool(value == default))
+
+
 def _flatten(part: "Part") -> tuple[list[tuple[GetAttrKey, Any]], tuple[Any, ...]]:
     declared = {field.name: field for field in dataclasses.fields(part)}  # type: ignore[arg-type]
     children, fixed = {}, {}
@@ -159,6 +172,9 @@ class Part:
                 vars(self)[name] = float(value)  # So that 1 and 1.5 share a program.
             elif isinstance(value, float) and name in counts and value.is_integer():
                 vars(self)[name] = int(value)
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if field.metadata.get("optional") and _is_default(getattr(self, field.name), field.default):
+                vars(self).pop(field.name, None)  # The class still has it.
 
     def __repr__(self) -> str:
         return describe(self)
@@ -185,6 +201,13 @@ class Part:
 
     def require_count(self, name: str, least: int = 1) -> None:
         self.require(name, lambda v: v.dtype.kind in "iu" and v >= least, f"an integer of at least {least}")
+
+
+def fields_of(part: Part) -> dict[str, Any]:
+    """Every setting by name, with the optional ones that are left out."""
+    fields = dataclasses.fields(part)  # type: ignore[arg-type]
+    left_out = [field for field in fields if field.metadata.get("optional") and field.name not in vars(part)]
+    return vars(part) | {field.name: field.default for field in left_out}
 
 
 def parts_of(tree: PyTree) -> Iterator[Part]:

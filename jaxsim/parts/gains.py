@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.parts.base import Number, Part
-from jaxsim.parts.schedules import Schedule, value_at
+from jaxsim.parts.base import Number, Part, is_number
+from jaxsim.parts.schedules import Schedule, check_schedule, value_at
 
 
 class Gain(Part):
@@ -25,48 +25,60 @@ class Gain(Part):
         return {}
 
 
+def _scale_at(eps: Schedule, n: Array, x: Array) -> Number:
+    return eps if is_number(eps) else value_at(eps, n, x.dtype)
+
+
 class DistanceGain(Gain):
     """ε = eps·√(1 + ‖θ − center‖² / width²). It makes 1SPSA's update Lipschitz, so far starts converge.
 
-    >>> float(js.DistanceGain(eps=0.5).radius(jnp.ones(3), None, 1))
+    Args:
+        eps: The gain at the center: a number, a `PowerLaw` or an Optax schedule.
+        center: One number, or one for each flat coordinate.
+        width: The distance at which the gain has grown by √2.
+
+    >>> float(js.DistanceGain(eps=js.PowerLaw(1.0, 0.5)).radius(jnp.ones(3), None, n=4))
     1.0
     """
 
-    eps: Number
+    eps: Schedule
     center: Number = 0.0
     width: Number = 1.0
 
     def radius(self, x: Array, level: Array | None, n: Array) -> Array:
         if jnp.shape(self.center) not in ((), (1,), x.shape):
             raise ValueError(f"DistanceGain: center must be one number or {x.size}, not {jnp.shape(self.center)}.")
-        return self.eps * jnp.sqrt(1 + jnp.sum((x - self.center) ** 2 * (1 / self.width**2)))
+        return _scale_at(self.eps, n, x) * jnp.sqrt(1 + jnp.sum((x - self.center) ** 2 * (1 / self.width**2)))
 
     def check(self) -> None:
-        self.require_positive("eps", "width")
+        check_schedule(self, "eps")
+        self.require_positive("width")
         self.require("center", np.isfinite, "finite")
 
 
 class ObjectiveGain(Gain):
     """ε = eps·√(1 + Γ(θ) − floor), where `floor` is a lower bound on Γ.
 
-    A measurement below the floor gives ε = eps, and is counted in the result's `below_floor`.
+    Args:
+        eps: The gain at the floor: a number, a `PowerLaw` or an Optax schedule.
+        floor: A measurement below it gives ε = eps, and is counted in the result's `below_floor`.
 
     >>> float(js.ObjectiveGain(eps=0.5, floor=1.0).radius(jnp.ones(1), 4.0, 1))
     1.0
     """
 
-    eps: Number
+    eps: Schedule
     floor: Number
     needs_level: ClassVar[bool] = True
 
     def radius(self, x: Array, level: Array | None, n: Array) -> Array:
-        return self.eps * jnp.sqrt(1 + jnp.maximum(level - self.floor, 0))
+        return _scale_at(self.eps, n, x) * jnp.sqrt(1 + jnp.maximum(level - self.floor, 0))
 
     def events(self, level: Array | None) -> dict[str, Array]:
         return {"below_floor": level < self.floor}
 
     def check(self) -> None:
-        self.require_positive("eps")
+        check_schedule(self, "eps")
         self.require("floor", np.isfinite, "finite")
 
 

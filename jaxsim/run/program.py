@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.objectives.oracle import Oracle
+from jaxsim.objectives.varying import at_step
 from jaxsim.parts.base import Fixed
 from jaxsim.parts.names import Arrays, from_arrays, to_arrays, with_leaves
 from jaxsim.run.meter import Meter
@@ -74,9 +75,10 @@ def trace_objective(setup: Setup, numbers: Arrays, dtype: np.dtype, program: Pro
     """(numbers, carry, word) → one measurement where the run stands."""
 
     def measure(numbers: Arrays, arrays: Arrays, word: Array) -> Array:
-        state, key = from_arrays(program.carry, arrays).state, jaxsim_step_key(word, np.int64(0))
-        oracle = Oracle(_calls(setup, dtype, numbers).setup.objective, state.layout, key)
+        carry, key = from_arrays(program.carry, arrays), jaxsim_step_key(word, np.int64(0))
+        state, objective = carry.state, _calls(setup, dtype, numbers).setup.objective
         with jax.enable_x64(dtype == np.float64):
+            oracle = Oracle(at_step(objective, carry.taken), state.layout, key)
             return oracle.measure_from(state.objective_state, state.x, 0).value
 
     return read_afresh(lambda: Traced.of(measure, without_start(numbers), program.init.shapes, WORD), dtype)

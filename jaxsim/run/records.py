@@ -27,6 +27,7 @@ class Step:
     method: Any
     """With this lane's swept values, like `objective`."""
     objective: Any
+    """Calling it gives the noise-free value, at step n if it is `TimeVarying`."""
 
 
 def identity(theta: PyTree) -> PyTree:

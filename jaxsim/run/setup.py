@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxsim.methods.base import Info, Method, State
-from jaxsim.objectives.base import has_common_noise
+from jaxsim.objectives.base import has_common_noise, without_noise_memory
 from jaxsim.objectives.oracle import Shield
+from jaxsim.objectives.varying import at_step
 from jaxsim.parts import streams
 from jaxsim.parts.base import Part, PyTree, parts_of
 from jaxsim.parts.layout import Layout, is_model, map_coordinates, ravel
@@ -83,8 +84,10 @@ class Calls:
         """What the record of this name sees, as one array of floats. A pytree, or anything like θ, is flattened."""
         watcher, seen = self.setup.record[name], state.theta
         if watcher.whole_step:
-            counts = jax.tree.map(self._narrow, counts)
-            seen = Step(seen, self._narrow(n), state, diagnostics, counts, self.setup.method, self.setup.objective)
+            counts, n = jax.tree.map(self._narrow, counts), self._narrow(n)
+            # So that a record of a Stateful objective's state is the same whether or not the noise is correlated.
+            shown = state.replace(objective_state=without_noise_memory(state.objective_state))
+            seen = Step(seen, n, shown, diagnostics, counts, self.setup.method, at_step(self.setup.objective, n))
         with self._defaults(), user_code():
             value = watcher.fn(seen)
         layout = Layout.of(value)

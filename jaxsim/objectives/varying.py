@@ -1,0 +1,80 @@
+"""Objectives that change with the step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxsim.parts.base import Number, Part, PyTree, describe, optional, parts_of
+
+
+class TimeVarying(Part):
+    """An objective `fn(theta, n)` that changes with the step n, such as one whose optimum drifts.
+
+    All the measurements and slopes of step n are taken at that n, and those before the first step at n = 0. It
+    counts steps under a budget too. In a record, `step.objective` is the objective of that step.
+
+    Args:
+        fn: `fn(theta, n)`, where n is an integer array. Wrap it in `Objective` to sweep its parameters. As the `fn`
+            of `Stochastic` or `Stateful`, it takes their arguments after n, as in `fn(theta, n, key)`.
+        n: The step at which it stands. A run sets this, and so does `at`.
+
+    >>> drifting = js.TimeVarying(lambda theta, n: (theta - n) ** 2)
+    >>> drifting.at(3)(1.0)
+    4.0
+    >>> js.simulate(js.GradientDescent(0.5), drifting, 0.0, runs=1, steps=7)["theta"].item()
+    7.0
+    """
+
+    fn: Callable[..., Any]
+    n: int | None = optional(default=None, kw_only=True)
+
+    def at(self, n: Number) -> "TimeVarying":
+        """The objective of step n, which is a function of the point alone."""
+        return self.with_setting("n", n)
+
+    def __call__(self, theta: PyTree, n: Number = None) -> Any:
+        return (self if n is None else self.at(n)).now(theta)
+
+    def now(self, theta: PyTree, *others: Any) -> Any:
+        """`fn` at the step where this stands."""
+        if self.n is None:
+            raise TypeError(
+                "A TimeVarying objective has a value only at a step. Use objective.at(n), or in a record with "
+                "whole_step=True, step.objective."
+            )
+        return self.fn(theta, self.n, *others)
+
+    def check(self) -> None:
+        if not callable(self.fn):
+            raise TypeError(f"TimeVarying takes a function fn(theta, n), but got {describe(self.fn)}.")
+        if hasattr(self.fn, "measure") and isinstance(self.fn, Part):
+            name = type(self.fn).__name__
+            raise TypeError(f"TimeVarying takes a plain function. Put it inside: js.{name}(js.TimeVarying(fn), …).")
+        if self.n is not None:
+            raise ValueError(
+                "A run sets TimeVarying's n itself. To hold the objective at one step, pass "
+                "lambda theta: objective(theta, n)."
+            )
+
+
+def is_time_varying(objective: Any) -> bool:
+    return any(isinstance(part, TimeVarying) for part in parts_of(objective))
+
+
+def at_step(objective: Any, n: Number) -> Any:
+    """The objective, with every `TimeVarying` in it standing at step n."""
+
+    def is_varying(node: Any) -> bool:
+        return isinstance(node, TimeVarying)
+
+    if not is_time_varying(objective):
+        return objective
+    n = jnp.asarray(n)
+    return jax.tree.map(lambda node: node.at(n) if is_varying(node) else node, objective, is_leaf=is_varying)
+
+
+def call(fn: Callable[..., Any], theta: PyTree, *others: Any) -> Any:
+    """`fn(theta, *others)`, with the step in between if `fn` is `TimeVarying`."""
+    return fn.now(theta, *others) if isinstance(fn, TimeVarying) else fn(theta, *others)
