@@ -107,7 +107,11 @@ def test_the_root_is_the_one_that_the_flow_reaches():
 @pytest.mark.parametrize(
     ("method", "objective", "message"),
     [
-        (_spsa.method(IID, 0.1, baseline=0.1), wavy, "centring"),
+        (js.SPSA1(0.1, js.ObjectiveGain(0.1, 0), IID, baseline=0.1), js.Noisy(wavy, 1), "noise and centring"),
+        (js.SPSA1(0.1, js.ObjectiveGain(0.1, 0), IID), js.Noisy(wavy, 1, 0.5), "under correlated noise"),
+        (js.SPSA1(0.1, js.DistanceGain(js.PowerLaw(1, 0.1)), IID), wavy, "Pass n="),
+        (_spsa.method(IID, 0.1), js.TimeVarying(lambda x, n: (x - n) ** 2), "Pass n="),
+        (_spsa.method(IID, 0.1), js.Stateful(lambda x, state, key: (x, state), 0.0), "Stateful"),
         (_spsa.method(IID, 0.1, project=jnp.tanh), wavy, "projection"),
         (_spsa.method(IID, 0.1, optax.adam(0.1)), wavy, "Optax"),
         (_spsa.method(IID, 0.1), js.Stochastic(lambda x, key: x), "noise other than"),

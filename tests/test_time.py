@@ -78,10 +78,10 @@ def test_every_measuring_method_takes_time_memory_and_correlation_at_once(name, 
     def job(budget, **options):
         return js.simulate(METHODS[name], objective, [1, -1, 0.5], runs=4, budget=budget, record=record, **options)
 
-    job(20, checkpoint=tmp_path, backend="cpu")
-    resumed = job(40, checkpoint=tmp_path, backend="cpu")
+    job(35, checkpoint=tmp_path, backend="cpu")
+    resumed = job(50, checkpoint=tmp_path, backend="cpu")
     assert (resumed["state"] == 0).all() and resumed["late"].min() >= 0 and resumed["late"].max() < 3
-    xr.testing.assert_allclose(resumed, job(40, backend="reference"), atol=1e-7)
+    xr.testing.assert_allclose(resumed, job(50, backend="reference"), atol=1e-7)
 
 
 @pytest.mark.slow
@@ -125,7 +125,7 @@ def test_additive_noise_leaves_gradient_descent_alone():
     [
         (HELD, js.Noisy(square, 1.0, 1.0), "correlation must be one number above -1 and below 1"),
         (HELD, js.TimeVarying(js.Noisy(square, 1.0)), "Put it inside"),
-        (HELD, js.TimeVarying(drifting).at(3), "sets TimeVarying's n itself"),
+        (HELD, js.TimeVarying(drifting).at(-1), "n must be an integer of at least 0"),
         (HELD, js.Stochastic(scaled, mean=0.0), "mean must be a function"),
         (HELD, js.Stochastic(scaled, square), "common must be True or False"),
         (js.RayOracle(), js.Stochastic(scaled), "mean="),

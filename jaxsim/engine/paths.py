@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from jaxsim.objectives.varying import TimeVarying
 from jaxsim.parts.base import Part, fields_of
 from jaxsim.parts.names import named_leaves
 from jaxsim.run.setup import Setup
@@ -18,7 +17,7 @@ _WRAPPED = ("objective", "fn")
 
 def _children(node: Any) -> dict[str, Any]:
     if isinstance(node, Part):
-        hidden = {Setup: "record", TimeVarying: "n"}.get(type(node))
+        hidden = "record" if isinstance(node, Setup) else None
         return {name: value for name, value in fields_of(node).items() if name != hidden}
     named = named_leaves(node, is_leaf=lambda child: child is not node)
     return {name: child for name, child in named.items() if child is not node}

@@ -18,7 +18,7 @@ class TimeVarying(Part):
     Args:
         fn: `fn(theta, n)`, where n is an integer array. Wrap it in `Objective` to sweep its parameters. As the `fn`
             of `Stochastic` or `Stateful`, it takes their arguments after n, as in `fn(theta, n, key)`.
-        n: The step at which it stands. A run sets this, and so does `at`.
+        n: A step to hold it at, as `at` does. By default it moves with the run.
 
     >>> drifting = js.TimeVarying(lambda theta, n: (theta - n) ** 2)
     >>> drifting.at(3)(1.0)
@@ -53,26 +53,23 @@ class TimeVarying(Part):
             name = type(self.fn).__name__
             raise TypeError(f"TimeVarying takes a plain function. Put it inside: js.{name}(js.TimeVarying(fn), …).")
         if self.n is not None:
-            raise ValueError(
-                "A run sets TimeVarying's n itself. To hold the objective at one step, pass "
-                "lambda theta: objective(theta, n)."
-            )
+            self.require_count("n", 0)
+
+
+def _is_moving(node: Any) -> bool:
+    return isinstance(node, TimeVarying) and node.n is None
 
 
 def is_time_varying(objective: Any) -> bool:
-    return any(isinstance(part, TimeVarying) for part in parts_of(objective))
+    return any(map(_is_moving, parts_of(objective)))
 
 
 def at_step(objective: Any, n: Number) -> Any:
-    """The objective, with every `TimeVarying` in it standing at step n."""
-
-    def is_varying(node: Any) -> bool:
-        return isinstance(node, TimeVarying)
-
+    """The objective of step n."""
     if not is_time_varying(objective):
         return objective
     n = jnp.asarray(n)
-    return jax.tree.map(lambda node: node.at(n) if is_varying(node) else node, objective, is_leaf=is_varying)
+    return jax.tree.map(lambda node: node.at(n) if _is_moving(node) else node, objective, is_leaf=_is_moving)
 
 
 def call(fn: Callable[..., Any], theta: PyTree, *others: Any) -> Any:

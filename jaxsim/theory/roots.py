@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import integrate
+from scipy import integrate, linalg
 
 Map = Callable[[np.ndarray], np.ndarray]
 _MOST_STEPS = 1_000
+_LEAST_RECIPROCAL_CONDITION = 1e-10
 
 
 class Stalled(ValueError):
@@ -14,8 +15,12 @@ class Stalled(ValueError):
 
 
 def newton_step(value: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    """For a vector, or for each column of a matrix. Along flat directions it is zero."""
     if not (np.isfinite(value).all() and np.isfinite(jacobian).all()):
         raise ValueError("The objective or its derivatives are not finite on the way from theta0. Start elsewhere.")
+    factors, pivots, _ = linalg.lapack.dgetrf(jacobian)
+    if linalg.lapack.dgecon(factors, np.linalg.norm(jacobian, 1))[0] > _LEAST_RECIPROCAL_CONDITION:
+        return -linalg.lu_solve((factors, pivots), value)
     return -np.linalg.lstsq(jacobian, value)[0]
 
 
@@ -31,7 +36,7 @@ def follow(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
         value, slope = field(x), jacobian(x)
         if _is_settled(x, value, slope, 1e-5):
             return x
-        rate = max(float(np.linalg.norm(slope, 2)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x))))
+        rate = max(float(np.linalg.norm(slope, 1)), float(np.linalg.norm(value) / (1 + np.linalg.norm(x))))
         span = 4 * span or 4 / rate
         flow = integrate.BDF(lambda t, y: field(y), 0, x, span, jac=lambda t, y: jacobian(y), rtol=1e-4, atol=1e-8)
         for _ in range(_MOST_STEPS):  # At a kink it would never end.

@@ -1,194 +1,267 @@
 """θ*, its bias and the asymptotic covariance of SPSA, for any JAX objective (Lauand and Meyn, arXiv 2509.04424)."""
 
-import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import jax
 import numpy as np
+import xarray as xr
 from scipy import special
 
 from jaxsim.objectives.base import Function
-from jaxsim.parts.base import PyTree
-from jaxsim.theory import roots
-from jaxsim.theory.field import Field, NoTheoryError
+from jaxsim.parts.base import Number, PyTree, whole
+from jaxsim.theory import roots, traced
+from jaxsim.theory.analysis import Analysis
+from jaxsim.theory.covariance import Parts, covariance_parts, own_noise_replicates
+from jaxsim.theory.field import Field
+from jaxsim.theory.labelled import Sweep, over_sweep
+from jaxsim.theory.probe import NoTheoryError, has_own_noise
 from jaxsim.theory.rules import Rule
 
 __all__ = ["Analysis", "NoTheoryError", "analyze", "asymptotic_covariance", "equilibrium", "mean_field"]
 SAMPLES = 2**17
-_FLOW_SAMPLES = 2**11
+_FEWEST_SAMPLES, _MOST_SAMPLES = 2**6, 2**31
+_MOST_NUMBERS = 2**24
+"""By default the samples hold no more coordinates than this, which bounds the time and the memory."""
+_FLOW_SAMPLES = 2**12
+_MOST_NEWTON_STEPS = 60
 
 
-@dataclasses.dataclass(frozen=True)
-class Analysis:
-    """The limit of a method near θ*. Vectors and matrices are over the flat coordinates.
-
-    Errors bound the integration error: the gap to a coarser quadrature, or a 95% interval over replicates.
-    """
-
-    theta: np.ndarray
-    """θ*, the root of the mean field."""
-    theta_error: np.ndarray
-    optimum: np.ndarray
-    """The stationary point of Γ that gradient flow reaches from θ*. It is NaN if there is none, as at a kink."""
-    value: float
-    """Γ(θ*)."""
-    gain: float
-    """ε(θ*)."""
-    jacobian: np.ndarray
-    """A, the derivative of the mean field at θ*."""
-    hessian: np.ndarray
-    exploration_covariance: np.ndarray
-    nu: np.ndarray
-    """Σ's part from ν_n = −ξ_n·Γ(θ*)/ε."""
-    rest: np.ndarray
-    """Σ's part from f − ν."""
-    cross: np.ndarray
-    """Σ's part from the covariances of ν and the rest, both ways and over all lags."""
-    noise: np.ndarray
-    """Σ's part from measurement noise."""
-    covariance_error: np.ndarray
-    integration: str
-
-    @property
-    def bias(self) -> np.ndarray:
-        return self.theta - self.optimum
-
-    @property
-    def eigenvalues(self) -> np.ndarray:
-        return np.linalg.eigvals(self.jacobian)
-
-    @property
-    def stable(self) -> bool:
-        """Whether every eigenvalue of A has a negative real part, beyond rounding."""
-        return bool(self.eigenvalues.real.max() < -1e-12 * np.abs(self.eigenvalues).max())
-
-    @property
-    def covariance(self) -> np.ndarray:
-        """Σ, the limit of N·Cov of the mean of f̄(θ_k) over N steps."""
-        return self.nu + self.rest + self.cross + self.noise
-
-    @property
-    def average_covariance(self) -> np.ndarray:
-        """A⁻¹ΣA⁻ᵀ, the limit of N·Cov of the Polyak–Ruppert average."""
-        self.require_stable()
-        return np.linalg.solve(self.jacobian, np.linalg.solve(self.jacobian, self.covariance).T)
-
-    def require_stable(self) -> None:
-        if not self.stable:
-            raise NoTheoryError(
-                f"Runs do not settle at θ* = {self.theta}: the mean field's largest eigenvalue there is "
-                f"{self.eigenvalues.real.max():.3g}. Start elsewhere, or remove flat directions from the objective."
-            )
+def _checked(samples: int | None) -> int | None:
+    return None if samples is None else whole("samples", samples, _FEWEST_SAMPLES, _MOST_SAMPLES)
 
 
-def _pooled(fn: Callable[[Rule], Any], rules: list[Rule], is_quadrature: bool) -> tuple[np.ndarray, np.ndarray]:
-    """An integral and its error."""
-    values = np.array([fn(rule) for rule in rules])
+def _or_default(samples: int | None, field: Field) -> int:
+    return _checked(samples) or min(SAMPLES, _MOST_NUMBERS // field.layout.size)
+
+
+def _pooled(values: Any, is_quadrature: bool) -> tuple[Any, Any]:
+    """An integral and its error, from its value by each rule."""
     if is_quadrature:
-        return values[0], np.abs(values[0] - values[1])
-    return values.mean(0), special.stdtrit(len(rules) - 1, 0.975) * values.std(0, ddof=1) / np.sqrt(len(rules))
+        return values[0], abs(values[0] - values[1])
+    count = len(values)
+    mean = sum(values) / count
+    deviation = (sum((value - mean) ** 2 for value in values) / (count - 1)) ** 0.5
+    return mean, float(special.stdtrit(count - 1, 0.975) / count**0.5) * deviation
 
 
-def _covariance_parts(field: Field, x: np.ndarray, rule: Rule) -> list[np.ndarray]:
-    """Σ's four parts, and their sum. ν never enters a sum over lags, where it would swamp the answer."""
-    slope, inverse_gain = field.terms(x, rule.xi, rule.z)
-    level = field.unprobed(field.local(x)[0]) * rule.mean(inverse_gain)
-    spread = field.law.covariance(rule)
-    # Where ξ telescopes, so does any multiple of it. Taking out the largest leaves the least sampling error.
-    centre = rule.mean(slope) if field.law.telescopes else level
-    rest = rule.long_run_covariance(lambda xi, z: -xi * (field.terms(x, xi, z)[0] - centre)[:, None])
-    nu, cross = np.zeros((2, *rest.shape))
-    if not field.law.telescopes:
-        nu, cross = level**2 * spread, 2 * level * rule.outer(rule.xi, rule.xi * (slope - level)[:, None])
-    noise = field.signal_variance * rule.mean(inverse_gain**2) * spread
-    return [nu, rest, cross, noise, nu + rest + cross + noise]
+def _by_rule(fn: Callable[[Rule], Any], rules: list[Rule]) -> list[Any]:
+    """An exact rule is its own coarser one, and is used once."""
+    return [fn(rules[0])] * 2 if rules[0] is rules[1] else [fn(rule) for rule in rules]
+
+
+def _refined(
+    field: Field, x: np.ndarray, jacobian: np.ndarray, rules: list[Rule], is_quadrature: bool
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """A root and its error by Newton's steps with one Jacobian, and whether they ended well within that error."""
+    last = np.inf
+    for _ in range(_MOST_NEWTON_STEPS):
+        means = np.array(_by_rule(functools.partial(field.mean, x), rules))
+        step, error = _pooled(roots.newton_step(means.T, jacobian).T, is_quadrature)
+        size = np.linalg.norm(step)
+        is_done = size <= 1e-13 * np.linalg.norm(x) or (not is_quadrature and size <= 0.1 * np.linalg.norm(error))
+        if is_done or size >= 0.9 * last:
+            break
+        x, last = x + step, size
+    return x + step * is_done, error + np.abs(step), bool(is_done)
 
 
 def _optimum(field: Field, x: np.ndarray) -> np.ndarray:
-    descent = (lambda y: -field.local(y)[1], lambda y: -field.local(y)[2])
+    descent = (lambda y: -field.gradient(y), lambda y: -field.local(y)[2])
     try:
         return roots.polish(*descent, roots.follow(*descent, x))
     except roots.Stalled:
         return np.full_like(x, np.nan)
 
 
-def analyze_field(field: Field, samples: int) -> Analysis:
-    quick = field.law.rules(_FLOW_SAMPLES * 2, quick=True)[0][0]
-    rules, is_quadrature = field.law.rules(samples)
+def _covariance(
+    field: Field, x: np.ndarray, rules: list[Rule], is_quadrature: bool, samples: int
+) -> tuple[Parts, np.ndarray]:
+    """Σ's parts, and the error of their sum."""
+    by_rule = _by_rule(functools.partial(covariance_parts, field, x), rules)
+    parts = Parts(*(_pooled(values, is_quadrature)[0] for values in zip(*by_rule, strict=True)))
+    error = _pooled([sum(own) for own in by_rule], is_quadrature)[1]
+    if has_own_noise(field.probe.objective):
+        noise, noise_error = _pooled(own_noise_replicates(field, x, rules, samples), is_quadrature=False)
+        parts, error = parts._replace(noise=parts.noise + noise), error + noise_error
+    return parts, error
+
+
+def _root(field: Field, quick: Rule, rules: list[Rule], is_quadrature: bool) -> tuple[np.ndarray, ...]:
+    """θ*, its error, and the Jacobian there. The quick rule finds the basin, which spares the others."""
+    rough = (functools.partial(field.mean, rule=quick), functools.partial(field.jacobian, rule=quick))
+    x = roots.polish(*rough, roots.follow(*rough, field.start))
+    x, error, is_done = _refined(field, x, field.jacobian(x, quick), rules, is_quadrature)
     used = rules[:1] if is_quadrature else rules
+    jacobian = sum(field.jacobian(x, rule) for rule in used) / len(used)
+    if not is_done:
+        x, error, _ = _refined(field, x, jacobian, rules, is_quadrature)
+    return x, error, jacobian
 
-    def pooled(fn: Callable[..., np.ndarray]) -> roots.Map:
-        return lambda x: np.mean([fn(x, rule) for rule in used], axis=0)
 
-    rough_jacobian = functools.partial(field.jacobian, rule=quick)
-    x = roots.follow(functools.partial(field.mean, rule=quick), rough_jacobian, field.start)
-    x = roots.polish(pooled(field.mean), rough_jacobian, x)
-    jacobian, (value, _, hessian) = pooled(field.jacobian)(x), field.local(x)
-    x = roots.polish(pooled(field.mean), lambda _: jacobian, x)
-    step, error = _pooled(lambda rule: roots.newton_step(field.mean(x, rule), jacobian), rules, is_quadrature)
-    parts, errors = _pooled(functools.partial(_covariance_parts, field, x), rules, is_quadrature)
-    points = sum(len(rule.weights) for rule in used)
+def analyze_field(field: Field, samples: int | None = None) -> Analysis:
+    samples = _or_default(samples, field)
+    quick = field.law.rules(_FLOW_SAMPLES, quick=True)[0][0]
+    rules, is_quadrature = field.law.rules(samples)
+    x, theta_error, jacobian = _root(field, quick, rules, is_quadrature)
+    value, _, hessian = field.local(x)
+    parts, covariance_error = _covariance(field, x, rules, is_quadrature, samples)
+    points = len(rules[0].weights) * (1 if is_quadrature else len(rules))
     return Analysis(
         theta=x,
-        theta_error=error + np.abs(step),
+        theta_error=theta_error,
         optimum=_optimum(field, x),
         value=float(value),
         gain=float(1 / quick.mean(field.terms(x, quick.xi, quick.z)[1])),
         jacobian=jacobian,
         hessian=hessian,
         exploration_covariance=field.law.covariance(rules[0]),
-        nu=parts[0],
-        rest=parts[1],
-        cross=parts[2],
-        noise=parts[3],
-        covariance_error=errors[4],
-        integration=f"{'quadrature' if is_quadrature else 'quasi-Monte Carlo'} on {points:,} points",
+        covariance_error=covariance_error,
+        integration=f"{'quadrature' if is_quadrature else field.law.sampling} on {points:,} points",
+        **parts._asdict(),
     )
 
 
+@overload
 def analyze(
-    method: Any, objective: Function, theta0: PyTree, *, n: int | None = None, samples: int = SAMPLES
-) -> Analysis:
+    method: Any, objective: Function, theta0: PyTree, *, n: int | None = None, samples: int | None = None
+) -> Analysis: ...
+@overload
+def analyze(
+    method: Any, objective: Any, theta0: PyTree, *, n: int | None = None, samples: int | None = None, sweep: Sweep
+) -> xr.Dataset: ...
+def analyze(
+    method: Any,
+    objective: Any,
+    theta0: PyTree,
+    *,
+    n: int | None = None,
+    samples: int | None = None,
+    sweep: Sweep | None = None,
+) -> Analysis | xr.Dataset:
     """All that theory says of `SPSA1` or `SPSA2` near the root that the mean flow reaches from `theta0`.
 
-    A gain that changes with the step is fixed at step `n`. `samples` sets the cost where quadrature does not fit.
     The step size plays no part in the limit; see `advise` for finite runs.
+
+    Args:
+        method: With i.i.d., zig-zag, cyclic or sinusoidal exploration, centred or not.
+        objective: As for `simulate`. A `Stochastic` one needs its `mean`.
+        theta0: Where the mean flow starts.
+        n: The step at which to fix a gain or an objective that changes with the step.
+        samples: The points to use where quadrature does not fit. By default 2¹⁷, and fewer above d = 128.
+        sweep: As for `simulate`.
+
+    Returns:
+        An `Analysis`. With a sweep, a Dataset of the same names along the result's axes, which `plots` can lay over it.
 
     >>> method = js.SPSA1(0.01, 0.5, js.Rademacher())
     >>> analysis = js.theory.analyze(method, lambda x: x**2 + 1, 3.0)
     >>> analysis.stable, round(analysis.nu.item(), 9), round(analysis.covariance.item(), 9)
     (True, 4.0, 6.25)
+    >>> swept = js.theory.analyze(method, lambda x: x**2 + 1, 3.0, sweep={"method.gain": [0.5, 1.0]})
+    >>> swept["variance"].round(9).values.tolist()
+    [6.25, 4.0]
     """
-    if samples < 2**6:
-        raise ValueError(f"samples must be at least 64, but it is {samples}.")
+    if sweep is not None:
+        return over_sweep(lambda f: analyze_field(f, samples).as_dict(), method, objective, theta0, n=n, sweep=sweep)
     with jax.enable_x64(True):
         return analyze_field(Field(method, objective, theta0, n), samples)
 
 
-def equilibrium(method: Any, objective: Function, theta0: PyTree, **options: Any) -> PyTree:
-    """θ*, in the shape of `theta0`. `analyze` takes the same options, and also gives the error and the stability."""
+def equilibrium(
+    method: Any,
+    objective: Any,
+    theta0: PyTree,
+    *,
+    n: int | None = None,
+    samples: int | None = None,
+    sweep: Sweep | None = None,
+) -> PyTree:
+    """θ* in the shape of `theta0`, or with a sweep as a DataArray along `coord`.
+
+    The arguments are those of `analyze`, which also gives the error and the stability.
+    """
+
+    def root(field: Field) -> np.ndarray:
+        quick = field.law.rules(_FLOW_SAMPLES, quick=True)[0][0]
+        return _root(field, quick, *field.law.rules(_or_default(samples, field)))[0]
+
+    if sweep is not None:
+        return over_sweep(lambda field: {"theta": root(field)}, method, objective, theta0, n=n, sweep=sweep)["theta"]
     with jax.enable_x64(True):
-        field = Field(method, objective, theta0, options.pop("n", None))
-        return field.layout.unravel(analyze_field(field, options.pop("samples", SAMPLES), **options).theta)
+        field = Field(method, objective, theta0, n)
+        return field.layout.unravel(root(field))
 
 
-def asymptotic_covariance(method: Any, objective: Function, theta0: PyTree, **options: Any) -> np.ndarray:
-    """Σ, as a d×d matrix. `analyze` takes the same options, and also gives its error and its parts."""
-    analysis = analyze(method, objective, theta0, **options)
-    analysis.require_stable()
-    error, size = analysis.covariance_error.trace(), analysis.covariance.trace()
-    if error > 0.05 * size and error > 1e-20:
-        warnings.warn(f"Σ has trace {size:.3g} ± {error:.2g}. Pass more samples, or see theory.analyze.", stacklevel=2)
-    return analysis.covariance
+def asymptotic_covariance(
+    method: Any,
+    objective: Any,
+    theta0: PyTree,
+    *,
+    n: int | None = None,
+    samples: int | None = None,
+    sweep: Sweep | None = None,
+) -> Any:
+    """Σ as a d×d matrix, or with a sweep as a DataArray along `coord` and `other_coord`.
+
+    The arguments are those of `analyze`, which also gives its error and its parts.
+    """
+
+    def covariance(field: Field) -> dict[str, np.ndarray]:
+        analysis = analyze_field(field, samples)
+        analysis.require_stable()
+        error, size = analysis.covariance_error.trace(), analysis.variance
+        if error > 0.05 * size and error > 1e-20:
+            message = f"Σ has trace {size:.3g} ± {error:.2g}. Pass more samples, or see theory.analyze."
+            warnings.warn(message, stacklevel=3)
+        return {"covariance": analysis.covariance}
+
+    if sweep is not None:
+        return over_sweep(covariance, method, objective, theta0, n=n, sweep=sweep)["covariance"]
+    with jax.enable_x64(True):
+        return covariance(Field(method, objective, theta0, n))["covariance"]
 
 
 def mean_field(
-    method: Any, objective: Function, theta: PyTree, *, n: int | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """f̄(θ), which is about −Σ_ξ∇Γ(θ), and its integration error, over the flat coordinates."""
-    with jax.enable_x64(True):
-        field = Field(method, objective, theta, n)
-        return _pooled(functools.partial(field.mean, field.start), *field.law.rules(SAMPLES))
+    method: Any,
+    objective: Any,
+    theta: PyTree,
+    *,
+    n: Number | None = None,
+    samples: int | None = None,
+    sweep: Sweep | None = None,
+) -> tuple[Any, Any]:
+    """f̄(θ), the expected update over the step size, which is about −Σ_ξ∇Γ(θ). It can be traced, as in a record.
+
+    Args:
+        method: As for `analyze`. In a record of a sweep, pass `step.method`.
+        objective: Likewise.
+        theta: The point.
+        n: The step, if the gain or the objective changes with it.
+        samples: As for `analyze`. When traced, the most points to use, which is 64 by default.
+        sweep: As for `simulate`. Its path "theta0" moves the point.
+
+    Returns:
+        f̄(θ) and its integration error, over the flat coordinates. With a sweep they are DataArrays.
+
+    >>> method = js.SPSA2(0.25, 0.1, js.Rademacher())  # Halves θ at each step.
+    >>> record = {"beta": js.Mean(lambda theta: js.theory.mean_field(method, jnp.square, theta)[0])}
+    >>> round(js.simulate(method, jnp.square, 8.0, runs=1, steps=2, record=record)["beta"].item(), 6)
+    -6.0
+    """
+    if sweep is None and traced.is_traced(method, objective, theta, n):
+        return _pooled(*traced.means_by_rule(method, objective, theta, n, _checked(samples)))
+
+    def at_start(field: Field) -> dict[str, np.ndarray]:
+        rules, is_quadrature = field.law.rules(_or_default(samples, field))
+        value, error = _pooled(_by_rule(functools.partial(field.mean, field.start), rules), is_quadrature)
+        return {"mean_field": value, "error": error}
+
+    if sweep is not None:
+        found: Any = over_sweep(at_start, method, objective, theta, n=n, sweep=sweep)
+    else:
+        with jax.enable_x64(True):
+            found = at_start(Field(method, objective, theta, n))
+    return found["mean_field"], found["error"]

@@ -1,0 +1,38 @@
+"""Sequences with a geometric tail, such as a baseline's weights and the autocovariance of AR(1) noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Tailed(NamedTuple):
+    """t_0, t_1, …: the `head`, and then each term `ratio` times the last. Sums over all its terms are exact."""
+
+    head: np.ndarray
+    ratio: float
+
+    def first(self, count: int) -> np.ndarray:
+        """So many terms, which must be at least the head's."""
+        return np.r_[self.head, self.head[-1] * self.ratio ** np.arange(1, count - len(self.head) + 1)]
+
+    def dot(self, other: "Tailed") -> float:
+        count = max(len(self.head), len(other.head))
+        products = self.first(count) * other.first(count)
+        return products[:-1].sum() + products[-1] / (1 - self.ratio * other.ratio)
+
+    def autocorrelation(self) -> "Tailed":
+        """Σ_j t_j·t_{j+lag}, by lag."""
+        count = len(self.head)
+        shifted = [Tailed(self.first(count + lag)[lag:], self.ratio) for lag in range(count)]
+        return Tailed(np.array([self.dot(each) for each in shifted]), self.ratio)
+
+    def two_sided_dot(self, other: "Tailed") -> float:
+        """The sum of the products over all lags, negative ones too, of two autocovariances."""
+        return 2 * self.dot(other) - self.head[0] * other.head[0]
+
+    def spectrum(self, frequencies: np.ndarray) -> np.ndarray:
+        """Of an autocovariance, at frequencies in cycles a step."""
+        turn = np.exp(2j * np.pi * frequencies)
+        *early, last = (term * turn**lag for lag, term in enumerate(self.head))
+        one_sided = sum(early) + last / (1 - self.ratio * turn)
+        return np.maximum(2 * one_sided.real - self.head[0], 0)
