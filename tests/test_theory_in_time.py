@@ -89,7 +89,7 @@ def one(exploration, baseline=None, gain=0.4):
 HELD_CASES = {
     "centred": (one(js.Gaussian(), 0.5, js.DistanceGain(0.4)), skewed),
     "centred zig-zag": (one(ZIGZAG, 0.7, js.ObjectiveGain(0.4, -2.0)), skewed),
-    "centred order 2, sampled": (one(js.ZigZag(js.Uniform(), 2), 0.9), skewed),
+    "centred order 3, sampled": (one(js.ZigZag(js.Uniform(), 3), 0.9), skewed),
     "two colours": (one(ZIGZAG, 0.3), js.Noisy(js.Noisy(skewed, 0.2, 0.8), 0.1, -0.5)),
     "coloured 2SPSA": (js.SPSA2(0.1, 0.4, ZIGZAG), js.Noisy(skewed, 0.3, 0.6)),
     "stochastic": (one(ZIGZAG, 0.5), js.Stochastic(uneven, mean=skewed)),
@@ -114,11 +114,6 @@ def test_theory_matches_the_methods_own_updates_at_the_root(name):
     # A sinusoid's unfinished cycle is the same in every run, and of the order of one update.
     assert_mean(f, np.clip(f.mean(0), -0.02, 0.02) if name == "irrational sinusoid" else 0)
     deviations = f - f.mean(0)
-    print(
-        name,
-        (deviations[:, :, None] * deviations[:, None]).mean(0).ravel() / limit.covariance.ravel(),
-        limit.integration,
-    )
     assert_mean(deviations[:, :, None] * deviations[:, None], limit.covariance)
 
 
