@@ -56,10 +56,10 @@ def run(
         "error": js.Mean(lambda step: _behind(step) ** 2, after, whole_step=True),
     }
     sweep = {"method": methods, "method.step_size": step_size, "objective.drift": [0.0, drift]}
-    result = _spsa.simulate(study, "runs", None, objective=objective, theta0=0.0, sweep=sweep, record=record)
+    result = study.simulate("runs", None, objective, 0.0, runs=runs, steps=steps, sweep=sweep, record=record)
+    result = result.rename({"method.step_size": "step_size", "objective.drift": "drift"}).squeeze("coord", drop=True)
     lags = signed(result, "lag").isel(drift=1, drop=True) - signed(result, "lag").isel(drift=0, drop=True)
-    lags = lags.squeeze("coord", drop=True) if "coord" in lags.dims else lags
-    errors = result["error"].isel(drift=1, drop=True).squeeze("coord", drop=True)
+    errors = result["error"].isel(drift=1, drop=True)
 
     lag, error, case = stats.mean(lags), stats.mean(errors), "{method}, α = {step_size:g}"
     study.check("The mean iterate lags by v(1 − αλ)/(αλ)", case, lag, exact["lag"], within=0.1)
@@ -88,21 +88,30 @@ def _predicted(study: Study, methods: dict[str, js.SPSA1], objective: js.Noisy, 
 
     left, left_squared = mean_power(kept_share), mean_power(kept_share**2)
     lag, variance = drift * kept_share / (alpha * rate), alpha * limits["variance"] / (2 * rate)
-    # The updates' telescoping sum is α/ε times a bounded S_n − S_0. The run forgets S_0 as it does any start.
-    swing, first_swing = (alpha**2 * each for each in _swings(eps, level))
-    error = lag**2 * (1 - 2 * left + left_squared) + variance * (1 - left_squared) + swing + first_swing * left_squared
-    found = xr.Dataset({"lag": lag * (1 - left), "error": error, "limit": lag**2 + variance + swing})
+    swing, offset, offset_squared = _swings(eps, level)
+    settled = lag**2 + variance + alpha**2 * swing
+    unsettled = (
+        lag**2 * (left_squared - 2 * left)
+        + (alpha**2 * offset_squared - variance) * left_squared
+        - 2 * lag * alpha * offset * (left - left_squared)
+    )
+    found = xr.Dataset({"lag": lag * (1 - left), "error": settled + unsettled, "limit": settled})
     return found.reset_coords(drop=True).transpose("method", "step_size")
 
 
-def _swings(eps: float, level: float) -> tuple[xr.DataArray, xr.DataArray]:
-    """By method, the mean square of S_n/ε and of S_0/ε, where S_n − S_{n−1} is the part of ξ_n·y_n that telescopes."""
+def _swings(eps: float, level: float) -> list[xr.DataArray]:
+    """By method, the mean square of S_n, and the mean and the mean square of S_0.
+
+    With zig-zag and the sinusoid, most of ξ_n·y_n/ε is S_n − S_{n−1}, for a bounded S. So θ_n jitters by α·S_n, and
+    starts off by α·S_0. The probe's own rise, ε²ξ²/2, adds to the level, since ξ³ holds a multiple of ξ.
+    """
     (frequency,), (phase,) = js.Sinusoid().waves(1)
-    # ξ³ holds 3/2 of a sinusoid, so the probe's own rise, ε²ξ²/2, adds to the level.
-    wave = (level / eps + 3 * eps / 4) ** 2 / (4 * np.sin(np.pi * frequency) ** 2)
-    swings = dict.fromkeys(PROBING, 0.0) | {"zig-zag": (level / eps + 3 * eps / 2) ** 2 / 2, "sinusoid": wave}
-    first = swings | {"sinusoid": 2 * wave * np.sin(np.pi * frequency + phase) ** 2}
-    return along("method", swings), along("method", first)
+    zigzag = (level / eps + 3 * eps / 2) ** 2 / 2
+    amplitude = (level / eps + 3 * eps / 4) / (np.sqrt(2) * np.sin(np.pi * frequency))
+    first = amplitude * np.sin(np.pi * frequency + phase)
+    moments = dict.fromkeys(PROBING, (0.0, 0.0, 0.0))
+    moments |= {"zig-zag": (zigzag, 0.0, zigzag), "sinusoid": (amplitude**2 / 2, first, first**2)}
+    return [along("method", {name: own[i] for name, own in moments.items()}) for i in range(3)]
 
 
 def _check_best(study: Study, errors: xr.DataArray, exact: xr.Dataset) -> None:
