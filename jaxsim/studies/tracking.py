@@ -2,7 +2,8 @@
 
 The objective is (θ − v·n)²/2 + level, with white noise. The mean iterate lags by v(1 − αλ)/(αλ), where −λ is the mean
 field's slope. The mean-square error is the lag's square plus α·Σ/(2λ), and zig-zag and the sinusoid add a jitter of
-order α². The lag is measured as what the drift changes in a run that has the same draws and no drift.
+order α². The lag is measured as what the drift changes in a run that has the same draws and no drift. Both laws are
+for small steps: the jitter steepens the mean field by a share α·level/(2ε²).
 """
 
 import numpy as np
@@ -69,7 +70,8 @@ def run(
     panels = [(lag, exact["lag"], "mean lag"), (error, exact["error"], "mean-square error")]
     for ax, (measured, predicted, name) in zip(study.axes(2), panels, strict=True):
         plots.intervals("step_size", measured, predicted=predicted, ax=ax)
-        plots.log_axes(ax).set(xlabel="step size α", ylabel=name, title="Measured (markers) and predicted (lines)")
+        plots.log_axes(ax, step_size).tick_params(axis="x", labelsize="small")
+        ax.set(xlabel="step size α", ylabel=name, title="Measured (markers) and predicted (lines)")
 
 
 def _predicted(study: Study, methods: dict[str, js.SPSA1], objective: js.Noisy, step_size: list[float]) -> xr.Dataset:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxsim.theory.probe import NoTheoryError
+from jaxsim.theory.roots import spell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +85,6 @@ class Analysis:
     def require_stable(self) -> None:
         if not self.stable:
             raise NoTheoryError(
-                f"Runs do not settle at θ* = {self.theta}: the mean field's largest eigenvalue there is "
+                f"Runs do not settle at θ* = {spell(self.theta)}: the mean field's largest eigenvalue there is "
                 f"{self.eigenvalues.real.max():.3g}. Start elsewhere, or remove flat directions from the objective."
             )

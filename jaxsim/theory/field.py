@@ -109,6 +109,9 @@ class Field:
     def gradient(self, x: np.ndarray) -> np.ndarray:
         return self.local(x)[1] if len(x) < _WIDE else self._call("gradient", Probe.gradient, x)
 
+    def smoothed_gradient(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return self._call("smoothed_gradient", Probe.smoothed_gradient, x, directions)
+
     def terms(self, x: np.ndarray, xi: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """y/ε and 1/ε at each point."""
         return self._over_points(Probe.terms, x, xi, z)

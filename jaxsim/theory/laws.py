@@ -204,7 +204,11 @@ class RandomLaw(Law):
     def _mirrored_step(self, stretches: tuple[Any, np.ndarray], back: int) -> Points:
         """Each point comes with its mirror image, so that odd terms cancel exactly."""
         draws, z = stretches[0][:, back : back + self.lags + 1], stretches[1][:, back]
-        return self._step(self.xp.concatenate([draws, -draws]), np.tile(z, 2))
+        half = self._step(draws, z)
+        xi = self.xp.concatenate([half.xi, -half.xi])
+        if self.rate is None:
+            return Points(xi, np.tile(z, 2), eta=xi)
+        return Points(xi, np.tile(z, 2), *(self.xp.concatenate([each, -each]) for each in (half.eta, draws)))
 
     def _stretches(self, count: int, seed: int) -> tuple[Any, np.ndarray]:
         """W and z for 2k + 1 steps in a row, as (point, step, …)."""

@@ -116,6 +116,11 @@ class Probe(Part):
         """That of y/ε, in θ."""
         return jax.grad(lambda x: self.terms(x, xi, z)[0])(x)
 
+    def smoothed_gradient(self, x: Array, directions: Array) -> Array:
+        """The mean of ∇Γ over the probes along these directions."""
+        points = x[None] + self.radius(x, jnp.zeros(())) * directions
+        return jax.vmap(self.gradient)(points).mean(axis=0)
+
     def residuals(self, x: Array, xi: Array, number: Array) -> tuple[Array, Array]:
         """Draw `number` of the objective's own noise: in y/ε, and in the first measurement."""
         oracle = Oracle(noise_free(self.objective), self.layout, streams.step_key(_NOISE_WORD, number))

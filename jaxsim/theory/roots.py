@@ -7,11 +7,17 @@ from scipy import integrate, linalg
 
 Map = Callable[[np.ndarray], np.ndarray]
 _MOST_STEPS = 1_000
+_NO_ROOT = "The mean flow from theta0 found no root"
 _LEAST_RECIPROCAL_CONDITION = 1e-10
 
 
 class Stalled(ValueError):
     """The flow has met a jump in the field."""
+
+
+def spell(x: np.ndarray) -> str:
+    """A point for a message. A long one loses its middle."""
+    return np.array2string(x, threshold=8)
 
 
 def newton_step(value: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
@@ -46,8 +52,8 @@ def follow(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:
         if np.abs(x).max() > 1e100:
             break
         if flow.status != "finished":
-            raise Stalled(f"The mean flow from theta0 found no root; it stalled at {x}. Is the objective smooth there?")
-    raise ValueError(f"The mean flow from theta0 found no root; it reached {x}. Is the objective bounded below?")
+            raise Stalled(f"{_NO_ROOT}; it stalled at {spell(x)}. Is the objective smooth there?")
+    raise ValueError(f"{_NO_ROOT}; it reached {spell(x)}. Is the objective bounded below?")
 
 
 def polish(field: Map, jacobian: Map, x: np.ndarray) -> np.ndarray:

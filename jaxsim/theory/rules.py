@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 
 class Points(NamedTuple):
@@ -17,7 +18,7 @@ class Points(NamedTuple):
     eta: Any
     """The direction in which the step's measurement moves θ: ξ, and what it adds later on through a baseline."""
     draws: Any = None
-    """The i.i.d. draws W_n, W_{n−1}, … that ξ is made of, as (point, lag, coordinate)."""
+    """The i.i.d. draws W_n, W_{n−1}, … that ξ is made of, as (point, lag, coordinate). Centring needs them."""
 
 
 Values = Callable[[Points], np.ndarray]
@@ -133,3 +134,18 @@ class Periodic(Rule):
         by_step = values.reshape(-1, len(self.node_weights), values.shape[1])
         means = np.einsum("szi,z->si", by_step, self.node_weights)
         return [(by_step - means[:, None]).reshape(values.shape)]
+
+
+def pooled(values: Any, is_quadrature: bool) -> tuple[Any, Any]:
+    """An integral and its error, from its value by each rule."""
+    if is_quadrature:
+        return values[0], abs(values[0] - values[1])
+    count = len(values)
+    mean = sum(values) / count
+    deviation = (sum((value - mean) ** 2 for value in values) / (count - 1)) ** 0.5
+    return mean, float(special.stdtrit(count - 1, 0.975) / count**0.5) * deviation
+
+
+def by_rule(fn: Callable[[Rule], Any], rules: list[Rule]) -> list[Any]:
+    """An exact rule is its own coarser one, and is used once."""
+    return [fn(rules[0])] * 2 if rules[0] is rules[1] else [fn(rule) for rule in rules]

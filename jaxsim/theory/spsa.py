@@ -2,31 +2,28 @@
 
 import functools
 import warnings
-from collections.abc import Callable
 from typing import Any, overload
 
 import jax
 import numpy as np
 import xarray as xr
-from scipy import special
 
 from jaxsim.objectives.base import Function
 from jaxsim.parts.base import Number, PyTree, whole
-from jaxsim.theory import roots, traced
+from jaxsim.theory import traced
 from jaxsim.theory.analysis import Analysis
 from jaxsim.theory.covariance import Parts, covariance_parts, own_noise_replicates
 from jaxsim.theory.field import Field
 from jaxsim.theory.labelled import Sweep, over_sweep
 from jaxsim.theory.probe import NoTheoryError, has_own_noise
-from jaxsim.theory.rules import Rule
+from jaxsim.theory.rules import Rule, by_rule, pooled
+from jaxsim.theory.settling import find_root, optimum_near, quick_rule
 
 __all__ = ["Analysis", "NoTheoryError", "analyze", "asymptotic_covariance", "equilibrium", "mean_field"]
 SAMPLES = 2**17
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2**6, 2**31
 _MOST_NUMBERS = 2**24
 """By default the samples hold no more coordinates than this, which bounds the time and the memory."""
-_FLOW_SAMPLES = 2**12
-_MOST_NEWTON_STEPS = 60
 
 
 def _checked(samples: int | None) -> int | None:
@@ -37,82 +34,31 @@ def _or_default(samples: int | None, field: Field) -> int:
     return _checked(samples) or min(SAMPLES, _MOST_NUMBERS // field.layout.size)
 
 
-def _pooled(values: Any, is_quadrature: bool) -> tuple[Any, Any]:
-    """An integral and its error, from its value by each rule."""
-    if is_quadrature:
-        return values[0], abs(values[0] - values[1])
-    count = len(values)
-    mean = sum(values) / count
-    deviation = (sum((value - mean) ** 2 for value in values) / (count - 1)) ** 0.5
-    return mean, float(special.stdtrit(count - 1, 0.975) / count**0.5) * deviation
-
-
-def _by_rule(fn: Callable[[Rule], Any], rules: list[Rule]) -> list[Any]:
-    """An exact rule is its own coarser one, and is used once."""
-    return [fn(rules[0])] * 2 if rules[0] is rules[1] else [fn(rule) for rule in rules]
-
-
-def _refined(
-    field: Field, x: np.ndarray, jacobian: np.ndarray, rules: list[Rule], is_quadrature: bool
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """A root and its error by Newton's steps with one Jacobian, and whether they ended well within that error."""
-    last = np.inf
-    for _ in range(_MOST_NEWTON_STEPS):
-        means = np.array(_by_rule(functools.partial(field.mean, x), rules))
-        step, error = _pooled(roots.newton_step(means.T, jacobian).T, is_quadrature)
-        size = np.linalg.norm(step)
-        is_done = size <= 1e-13 * np.linalg.norm(x) or (not is_quadrature and size <= 0.1 * np.linalg.norm(error))
-        if is_done or size >= 0.9 * last:
-            break
-        x, last = x + step, size
-    return x + step * is_done, error + np.abs(step), bool(is_done)
-
-
-def _optimum(field: Field, x: np.ndarray) -> np.ndarray:
-    descent = (lambda y: -field.gradient(y), lambda y: -field.local(y)[2])
-    try:
-        return roots.polish(*descent, roots.follow(*descent, x))
-    except roots.Stalled:
-        return np.full_like(x, np.nan)
-
-
 def _covariance(
     field: Field, x: np.ndarray, rules: list[Rule], is_quadrature: bool, samples: int
 ) -> tuple[Parts, np.ndarray]:
     """Σ's parts, and the error of their sum."""
-    by_rule = _by_rule(functools.partial(covariance_parts, field, x), rules)
-    parts = Parts(*(_pooled(values, is_quadrature)[0] for values in zip(*by_rule, strict=True)))
-    error = _pooled([sum(own) for own in by_rule], is_quadrature)[1]
+    each = by_rule(functools.partial(covariance_parts, field, x), rules)
+    parts = Parts(*(pooled(values, is_quadrature)[0] for values in zip(*each, strict=True)))
+    error = pooled([sum(own) for own in each], is_quadrature)[1]
     if has_own_noise(field.probe.objective):
-        noise, noise_error = _pooled(own_noise_replicates(field, x, rules, samples), is_quadrature=False)
+        noise, noise_error = pooled(own_noise_replicates(field, x, rules, samples), is_quadrature=False)
         parts, error = parts._replace(noise=parts.noise + noise), error + noise_error
     return parts, error
 
 
-def _root(field: Field, quick: Rule, rules: list[Rule], is_quadrature: bool) -> tuple[np.ndarray, ...]:
-    """θ*, its error, and the Jacobian there. The quick rule finds the basin, which spares the others."""
-    rough = (functools.partial(field.mean, rule=quick), functools.partial(field.jacobian, rule=quick))
-    x = roots.polish(*rough, roots.follow(*rough, field.start))
-    x, error, is_done = _refined(field, x, field.jacobian(x, quick), rules, is_quadrature)
-    used = rules[:1] if is_quadrature else rules
-    jacobian = sum(field.jacobian(x, rule) for rule in used) / len(used)
-    if not is_done:
-        x, error, _ = _refined(field, x, jacobian, rules, is_quadrature)
-    return x, error, jacobian
-
-
 def analyze_field(field: Field, samples: int | None = None) -> Analysis:
     samples = _or_default(samples, field)
-    quick = field.law.rules(_FLOW_SAMPLES, quick=True)[0][0]
+    quick = quick_rule(field)
     rules, is_quadrature = field.law.rules(samples)
-    x, theta_error, jacobian = _root(field, quick, rules, is_quadrature)
+    x, theta_error, jacobian = find_root(field, quick, rules, is_quadrature)
     value, _, hessian = field.local(x)
     parts, covariance_error = _covariance(field, x, rules, is_quadrature, samples)
     points = len(rules[0].weights) * (1 if is_quadrature else len(rules))
     return Analysis(
         theta=x,
         theta_error=theta_error,
-        optimum=_optimum(field, x),
+        optimum=optimum_near(field, x),
         value=float(value),
         gain=float(1 / quick.mean(field.terms(x, quick.xi, quick.z)[1])),
         jacobian=jacobian,
@@ -185,8 +131,7 @@ def equilibrium(
     """
 
     def root(field: Field) -> np.ndarray:
-        quick = field.law.rules(_FLOW_SAMPLES, quick=True)[0][0]
-        return _root(field, quick, *field.law.rules(_or_default(samples, field)))[0]
+        return find_root(field, quick_rule(field), *field.law.rules(_or_default(samples, field)))[0]
 
     if sweep is not None:
         return over_sweep(lambda field: {"theta": root(field)}, method, objective, theta0, n=n, sweep=sweep)["theta"]
@@ -252,11 +197,11 @@ def mean_field(
     -6.0
     """
     if sweep is None and traced.is_traced(method, objective, theta, n):
-        return _pooled(*traced.means_by_rule(method, objective, theta, n, _checked(samples)))
+        return pooled(*traced.means_by_rule(method, objective, theta, n, _checked(samples)))
 
     def at_start(field: Field) -> dict[str, np.ndarray]:
         rules, is_quadrature = field.law.rules(_or_default(samples, field))
-        value, error = _pooled(_by_rule(functools.partial(field.mean, field.start), rules), is_quadrature)
+        value, error = pooled(by_rule(functools.partial(field.mean, field.start), rules), is_quadrature)
         return {"mean_field": value, "error": error}
 
     if sweep is not None:
