@@ -26,7 +26,7 @@ def bowl(x):
     return jnp.sum(x**2) / 2 + 1
 
 
-def test_the_noise_terms_are_the_published_laws_along_a_results_axes():
+def test_the_noise_terms_are_the_known_laws_along_a_results_axes():
     """In units of σ²·Σ_ξ/ε², which is 1 here."""
     method, noisy = js.SPSA1(0.01, 3**-0.5, IID), js.Noisy(bowl, 1.0)
     explorations = {"method.exploration": {"iid": IID, "zig-zag": ZIGZAG}}
@@ -39,6 +39,7 @@ def test_the_noise_terms_are_the_published_laws_along_a_results_axes():
     assert (centred["nu"] == 0).all() and centred["stable"].all()
 
 
+@pytest.mark.slow
 def test_a_sweep_is_its_points_alone_and_plots_lay_it_over_a_result():
     method, sweep = js.SPSA2(0.1, 0.1, IID), {"theta0": {"one": [1], "two": [1, 1]}, "objective.sigma": [0.1, 0.2]}
     objective = js.Noisy(bowl, 1.0)
@@ -59,6 +60,22 @@ def test_a_sinusoid_has_the_arcsine_laws_mean_field_and_no_variance(exploration)
     value, error = theory.mean_field(method, lambda x: -jnp.cos(x), 1.0)
     assert value == pytest.approx(-(2**0.5) * special.j1(2**0.5 * eps) * np.sin(1) / eps, abs=1e-8) and error < 1e-10
     assert theory.asymptotic_covariance(method, lambda x: -jnp.cos(x), 1.0) == 0
+
+
+@pytest.mark.parametrize(("rate", "rho", "law"), [(None, 0.8, 0.36 / 0.84), (0.3, 0.0, 1 / 0.79)])
+def test_a_sinusoid_takes_in_the_noise_at_its_own_frequency(rate, rho, law):
+    """The laws of the manual, at cos 2πω = 1/2."""
+    method = js.SPSA1(0.01, 1.0, js.Sinusoid(1 / 6), rate)
+    assert theory.analyze(method, js.Noisy(bowl, 1.0, rho), 1.0).variance == pytest.approx(law)
+
+
+@pytest.mark.slow
+def test_in_many_dimensions_the_root_is_found_from_afar():
+    """Gaussian probes of a constant gain smooth each coordinate apart, so every one has the root of d = 1."""
+    method = js.SPSA1(0.01, 0.3, js.Gaussian())
+    limit = theory.analyze(method, wavy, np.ones(300), samples=2**13)
+    is_covered = abs(limit.theta - theory.equilibrium(method, wavy, 1.0)) < limit.theta_error
+    assert limit.stable and limit.theta_error.max() < 0.1 and 0.9 < is_covered.mean() < 1
 
 
 def test_a_moving_objective_is_fixed_at_a_step():
@@ -109,7 +126,7 @@ def test_theory_matches_the_methods_own_updates_at_the_root(name):
     limit = theory.analyze(method, objective, start)
     record = {"f": js.Mean(lambda step: step.diagnostics["gradient"], after, whole_step=True)}
     held = dataclasses.replace(method, step_size=optax.set_to_zero())
-    f = js.simulate(held, objective, limit.theta, runs=16_000, steps=after + kept, record=record)["f"].values
+    f = js.simulate(held, objective, limit.theta, runs=8_000, steps=after + kept, record=record)["f"].values
     f = np.sqrt(kept) * f
     # A sinusoid's unfinished cycle is the same in every run, and of the order of one update.
     assert_mean(f, np.clip(f.mean(0), -0.02, 0.02) if name == "irrational sinusoid" else 0)

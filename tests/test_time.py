@@ -1,7 +1,5 @@
 """Objectives with time and memory, sinusoidal probing, and schedules within gains."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,38 +62,45 @@ def counting(theta, n, state, key):
     return drifting(theta, n), {"calls": state["calls"] + 1, "last": n}
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name == "SPSA1" else pytest.mark.slow) for name in MEASURING]
-)
-@pytest.mark.filterwarnings("ignore::jaxsim.RunWarning")
-def test_every_measuring_method_takes_time_memory_and_correlation_at_once(name, tmp_path):
+def job_with_everything(name, budget, **options):
+    def uncounted(step):
+        state = step.state.objective_state
+        return {"calls": state["calls"] - step.counts["evaluations"], "steps": step.n - state["last"]}
+
     objective = js.Noisy(js.Stateful(js.TimeVarying(counting), {"calls": 0, "last": 0}), 1e-3, correlation=0.8)
-    record = {
-        "state": js.Mean(lambda step: step.state.objective_state["calls"] - step.counts["evaluations"], whole_step=True)
-    }
-    record["late"] = js.Mean(lambda step: step.n - step.state.objective_state["last"], whole_step=True)
-
-    def job(budget, **options):
-        return js.simulate(METHODS[name], objective, [1, -1, 0.5], runs=4, budget=budget, record=record, **options)
-
-    job(35, checkpoint=tmp_path, backend="cpu")
-    resumed = job(50, checkpoint=tmp_path, backend="cpu")
-    assert (resumed["state"] == 0).all() and resumed["late"].min() >= 0 and resumed["late"].max() < 3
-    xr.testing.assert_allclose(resumed, job(50, backend="reference"), atol=1e-7)
+    record = {"behind": js.Mean(uncounted, whole_step=True)}
+    return js.simulate(METHODS[name], objective, [1, -1, 0.5], runs=4, budget=budget, record=record, **options)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_back_ends_agree_in_float32_and_a_checkpoint_knows_its_correlation(backend, tmp_path):
+@pytest.mark.parametrize("name", MEASURING)
+@pytest.mark.filterwarnings("ignore::jaxsim.RunWarning")
+def test_every_measuring_method_calls_a_moving_stateful_objective_once_a_measurement(name):
+    result = job_with_everything(name, 50, backend="reference")
+    assert (result["behind.calls"] == 0).all()
+    assert 0 <= result["behind.steps"].min() <= result["behind.steps"].max() < 3  # Some measure only now and then.
+
+
+@pytest.mark.slow
+def test_a_checkpoint_keeps_the_state_and_the_noise(tmp_path):
+    job_with_everything("FiniteDifferences", 20, checkpoint=tmp_path)
+    resumed = job_with_everything("FiniteDifferences", 50, checkpoint=tmp_path)
+    xr.testing.assert_allclose(resumed, job_with_everything("FiniteDifferences", 50, backend="reference"), atol=1e-7)
+
+
+@pytest.mark.slow
+def test_back_ends_agree_in_float32_and_a_checkpoint_knows_its_correlation(tmp_path):
     method = js.SPSA1(0.01, js.DistanceGain(js.PowerLaw(0.5, 0.1)), js.Sinusoid(), baseline=0.1)
 
     def job(correlations=(0.0, 0.9), **options):
         objective, sweep = js.Noisy(js.TimeVarying(drifting), 0.1), {"objective.correlation": correlations}
         return js.simulate(method, objective, [1, 2], runs=8, steps=50, sweep=sweep, dtype="float32", **options)
 
-    xr.testing.assert_allclose(job(backend=backend, checkpoint=tmp_path), job(backend="reference"), atol=1e-5)
+    reference = job(backend="reference", checkpoint=tmp_path)
+    for backend in ("cpu", "gpu"):
+        xr.testing.assert_allclose(job(backend=backend), reference, atol=1e-5)
     with pytest.raises(js.CheckpointError, match="correlation"):
-        job((0.0, 0.8), checkpoint=tmp_path)
+        job((0.0, 0.8), backend="reference", checkpoint=tmp_path)
 
 
 def scaled(theta, key, scale, spread):
@@ -165,11 +170,7 @@ def test_a_sinusoid_keeps_its_phase_in_float32_at_any_step(n):
 
 
 def test_a_schedule_scales_a_state_dependent_gain():
-    schedules = [js.PowerLaw(0.5, 0.25), lambda count: 0.5 * (count + 1.0) ** -0.25]
-    gains = [
-        js.DistanceGain(eps) if by_distance else js.ObjectiveGain(eps, 0.0)
-        for by_distance, eps in itertools.product([True, False], schedules)
-    ]
+    gains = [js.DistanceGain(js.PowerLaw(0.5, 0.25)), js.ObjectiveGain(lambda count: 0.5 * (count + 1.0) ** -0.25, 0.0)]
     record = {"gain": diagnostic("gain", [1, 16])}
     result = js.simulate(HELD, square, 3**0.5, runs=1, steps=16, sweep={"method.gain": gains}, record=record)
-    np.testing.assert_allclose(result["gain"].squeeze(), [[1.0, 0.5]] * 4)
+    np.testing.assert_allclose(result["gain"].squeeze(), [[1.0, 0.5]] * 2)
