@@ -58,7 +58,7 @@ def _later_draws(law: RandomLaw, rule: Rule, updates: np.ndarray, slopes: list[n
     variance = autocovariance.two_sided_dot(law.draw_weights(1).autocorrelation()) * law.draw_covariance(rule)
     cross = np.zeros_like(variance)
     for age in range(law.lags):
-        passed_on = sum(law.draw_weight(lag - age) * slopes[lag] for lag in range(age + 1, law.lags + 1))
+        passed_on = np.sum([law.draw_weight(lag - age) * slopes[lag] for lag in range(age + 1, law.lags + 1)], axis=0)
         cross += rule.outer(updates, rule.points.draws[:, age] * passed_on[:, None])
     return variance + cross + cross.T
 

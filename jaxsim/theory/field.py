@@ -12,7 +12,7 @@ from jaxsim.compiler.cache import compiled
 from jaxsim.host import refuse_forked_process
 from jaxsim.objectives.base import Function
 from jaxsim.objectives.varying import at_step
-from jaxsim.parts.base import PyTree, check_parts, own_view, whole
+from jaxsim.parts.base import Number, PyTree, check_parts, own_view, whole
 from jaxsim.parts.gains import as_gain
 from jaxsim.parts.layout import Layout, checked_start, coordinates_of
 from jaxsim.parts.streams import MAX_STEPS
@@ -120,7 +120,7 @@ class Field:
         """At each point, a draw of the objective's own noise in y/ε and in one measurement. They count from `first`."""
         return self._over_points(Probe.residuals, x, xi, first + np.arange(len(xi)))
 
-    def unprobed(self, level: float) -> float:
+    def unprobed(self, level: Number) -> float:
         """y for a probe of length zero: Γ(θ) for 1SPSA, and 0 with centring or for 2SPSA."""
         if self.probe.method.centred:
             return 0.0

@@ -67,5 +67,6 @@ def _joined(axes: list[Axis], by_place: dict[tuple[int, ...], Any]) -> xr.Variab
     dtype = np.result_type(*{array.dtype for array in arrays.values()})
     whole = np.full((*map(len, axes), *shape), np.nan if shape else 0, dtype)
     for place, array in arrays.items():
-        whole[(*place, *map(slice, array.shape))] = array
+        corner: Any = (*place, *map(slice, array.shape))
+        whole[corner] = array
     return xr.Variable([*(axis.name for axis in axes), *_COORDINATE_AXES[: len(shape)]], whole)
