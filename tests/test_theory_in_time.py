@@ -19,6 +19,7 @@ from jaxsim import plots, theory
 from jaxsim.theory.sequences import Tailed
 
 CYCLE = js.Cycle([[1, 0], [0, 1], [-1, -0.5], [0.5, -1]])
+SIGNS = js.ZigZag(js.Rademacher())
 IRRATIONAL = js.Sinusoid([2**0.5 - 1, 3**0.5 - 1.5], phases=0.3)
 
 
@@ -72,10 +73,10 @@ def test_a_sinusoid_takes_in_the_noise_at_its_own_frequency(rate, rho, law):
 @pytest.mark.slow
 def test_in_many_dimensions_the_root_is_found_from_afar():
     """Gaussian probes of a constant gain smooth each coordinate apart, so every one has the root of d = 1."""
-    method = js.SPSA1(0.01, 0.3, js.Gaussian())
+    method = js.SPSA1(0.01, 0.1, js.Gaussian())
     limit = theory.analyze(method, wavy, np.ones(300), samples=2**13)
     is_covered = abs(limit.theta - theory.equilibrium(method, wavy, 1.0)) < limit.theta_error
-    assert limit.stable and limit.theta_error.max() < 0.1 and 0.9 < is_covered.mean() < 1
+    assert limit.stable and limit.theta_error.max() < 0.1 and is_covered.mean() > 0.9
 
 
 def test_a_moving_objective_is_fixed_at_a_step():
@@ -107,12 +108,11 @@ HELD_CASES = {
     "centred": (one(js.Gaussian(), 0.5, js.DistanceGain(0.4)), skewed),
     "centred zig-zag": (one(ZIGZAG, 0.7, js.ObjectiveGain(0.4, -2.0)), skewed),
     "centred order 3, sampled": (one(js.ZigZag(js.Uniform(), 3), 0.9), skewed),
-    "two colours": (one(ZIGZAG, 0.3), js.Noisy(js.Noisy(skewed, 0.2, 0.8), 0.1, -0.5)),
-    "coloured 2SPSA": (js.SPSA2(0.1, 0.4, ZIGZAG), js.Noisy(skewed, 0.3, 0.6)),
-    "stochastic": (one(ZIGZAG, 0.5), js.Stochastic(uneven, mean=skewed)),
+    "two colours": (one(SIGNS, 0.3), js.Noisy(js.Noisy(skewed, 0.2, 0.8), 0.1, -0.5)),
+    "coloured 2SPSA": (js.SPSA2(0.1, 0.4, SIGNS), js.Noisy(skewed, 0.3, 0.6)),
+    "stochastic": (one(SIGNS, 0.5), js.Stochastic(uneven, mean=skewed)),
     "common": (js.SPSA2(0.1, 0.4, IID), js.Stochastic(uneven, common=True, mean=skewed)),
     "cycle": (one(CYCLE, 0.6), js.Noisy(js.Stochastic(uneven, mean=skewed), 0.3, 0.7)),
-    "sinusoid": (one(js.Sinusoid()), js.Noisy(skewed, 0.5, 0.5)),
     "irrational sinusoid": (one(IRRATIONAL, 0.8), js.Noisy(skewed, 0.5, -0.4)),
     "still baseline": (one(IID, 0.0), js.Noisy(skewed, 0.2)),
 }

@@ -131,7 +131,9 @@ def equilibrium(
     """
 
     def root(field: Field) -> np.ndarray:
-        return find_root(field, quick_rule(field), *field.law.rules(_or_default(samples, field)))[0]
+        x = find_root(field, quick_rule(field), *field.law.rules(_or_default(samples, field)))[0]
+        optimum_near(field, x)  # It refuses a false root, so far down a slope that the probes are lost to rounding.
+        return x
 
     if sweep is not None:
         return over_sweep(lambda field: {"theta": root(field)}, method, objective, theta0, n=n, sweep=sweep)["theta"]
