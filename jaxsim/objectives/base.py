@@ -170,7 +170,7 @@ class Stochastic(RandomObjective):
         _require_function(self, "fn")
         if self.mean is not None:
             _require_function(self, "mean")
-        if not isinstance(self.common, bool | np.bool_ | int | float):
+        if callable(self.common):
             raise TypeError(f"Stochastic: common must be True or False, not {describe(self.common)}. Name mean=.")
 
 
