@@ -89,7 +89,7 @@ def test_a_checkpoint_keeps_the_state_and_the_noise(tmp_path):
 
 
 @pytest.mark.slow
-def test_back_ends_agree_in_float32_and_a_checkpoint_knows_its_correlation(tmp_path):
+def test_back_ends_agree_in_float32_and_a_checkpoint_knows_its_correlation(tmp_path, any_card):
     method = js.SPSA1(0.01, js.DistanceGain(js.PowerLaw(0.5, 0.1)), js.Sinusoid(), baseline=0.1)
 
     def job(correlations=(0.0, 0.9), **options):
@@ -97,7 +97,7 @@ def test_back_ends_agree_in_float32_and_a_checkpoint_knows_its_correlation(tmp_p
         return js.simulate(method, objective, [1, 2], runs=8, steps=50, sweep=sweep, dtype="float32", **options)
 
     reference = job(backend="reference", checkpoint=tmp_path)
-    for backend in ("cpu", "gpu"):
+    for backend in ("cpu", "gpu", "kernel"):
         xr.testing.assert_allclose(job(backend=backend), reference, atol=1e-5)
     with pytest.raises(js.CheckpointError, match="correlation"):
         job((0.0, 0.8), backend="reference", checkpoint=tmp_path)
@@ -174,3 +174,9 @@ def test_a_schedule_scales_a_state_dependent_gain():
     record = {"gain": diagnostic("gain", [1, 16])}
     result = js.simulate(HELD, square, 3**0.5, runs=1, steps=16, sweep={"method.gain": gains}, record=record)
     np.testing.assert_allclose(result["gain"].squeeze(), [[1.0, 0.5]] * 2)
+
+
+@pytest.mark.slow
+def test_the_kernel_carries_an_objectives_state_and_noise(any_card):
+    kernel, reference = (job_with_everything("FiniteDifferences", 30, backend=name) for name in ("kernel", "reference"))
+    xr.testing.assert_allclose(kernel, reference, atol=1e-7)
