@@ -60,6 +60,7 @@ from .methods.evolution import Evosax as Evosax
 from .methods.gradient import GradientDescent as GradientDescent
 from .methods.operational import OperationalRay as OperationalRay
 from .methods.posterior import PosteriorRay as PosteriorRay
+from .methods.probe_free import ProbeFreeRay as ProbeFreeRay
 from .methods.pursuit import RandomPursuit as RandomPursuit
 from .methods.ray import AlphaRay as AlphaRay
 from .methods.ray import ProjectedRay as ProjectedRay
@@ -70,4 +71,6 @@ from .objectives.classifiers import MLP as MLP
 from .objectives.classifiers import SoftmaxRegression as SoftmaxRegression
 from .objectives.digits import load_digits as load_digits
 from .objectives.quadratic import Quadratic as Quadratic
+from .parts.directions import Anisotropic as Anisotropic
+from .parts.directions import Persistent as Persistent
 from .storage import CheckpointError as CheckpointError

@@ -1,7 +1,13 @@
 """Where a method will settle, how noisy it will be, and which step size will do."""
 
 from jaxsim.theory.advice import Advice, advise, power_law
-from jaxsim.theory.rays import alpha_ray_change, best_alpha, effective_dimension, effective_dimension_at
+from jaxsim.theory.rays import (
+    alpha_ray_change,
+    best_alpha,
+    effective_dimension,
+    effective_dimension_at,
+    probe_free_share,
+)
 from jaxsim.theory.spsa import Analysis, NoTheoryError, analyze, asymptotic_covariance, equilibrium, mean_field
 
 __all__ = [
@@ -18,4 +24,5 @@ __all__ = [
     "equilibrium",
     "mean_field",
     "power_law",
+    "probe_free_share",
 ]
