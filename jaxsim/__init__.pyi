@@ -18,6 +18,7 @@ from .objectives.base import Noisy as Noisy
 from .objectives.base import Objective as Objective
 from .objectives.base import Stateful as Stateful
 from .objectives.base import Stochastic as Stochastic
+from .objectives.varying import TimeVarying as TimeVarying
 from .parts.base import Part as Part
 from .parts.base import static as static
 from .parts.exploration import Cycle as Cycle
@@ -32,6 +33,7 @@ from .parts.gains import DistanceGain as DistanceGain
 from .parts.gains import Gain as Gain
 from .parts.gains import ObjectiveGain as ObjectiveGain
 from .parts.schedules import PowerLaw as PowerLaw
+from .parts.sinusoid import Sinusoid as Sinusoid
 from .run.records import FirstHit as FirstHit
 from .run.records import Mean as Mean
 from .run.records import Record as Record
@@ -58,6 +60,7 @@ from .methods.evolution import Evosax as Evosax
 from .methods.gradient import GradientDescent as GradientDescent
 from .methods.operational import OperationalRay as OperationalRay
 from .methods.posterior import PosteriorRay as PosteriorRay
+from .methods.probe_free import ProbeFreeRay as ProbeFreeRay
 from .methods.pursuit import RandomPursuit as RandomPursuit
 from .methods.ray import AlphaRay as AlphaRay
 from .methods.ray import ProjectedRay as ProjectedRay
@@ -68,4 +71,6 @@ from .objectives.classifiers import MLP as MLP
 from .objectives.classifiers import SoftmaxRegression as SoftmaxRegression
 from .objectives.digits import load_digits as load_digits
 from .objectives.quadratic import Quadratic as Quadratic
+from .parts.directions import Anisotropic as Anisotropic
+from .parts.directions import Persistent as Persistent
 from .storage import CheckpointError as CheckpointError
