@@ -3,7 +3,7 @@
 The statistic is N·Var of the mean of A·H⁻¹·∇Γ(θ_k) over the last 70% of the steps, summed over coordinates. Each
 case takes the step size that theory.advise finds, unless you give one. Lines in the figure are exact.
 
-Unless the objective is your own, the paper's set-up is run too, with a quarter as many runs: the step size
+Unless the objective is your own, the paper's set-up is run too, with an eighth as many runs: the step size
 min(0.5, n^−0.6), 500,000 steps, ε• = 0.05 and 0.1, and starts uniform within ±10.
 """
 
@@ -114,7 +114,7 @@ def _measure_as_published(study: Study, name: str) -> xr.Dataset:
         f"paper, {name}",
         methods[PAPER_GAINS[0]],
         theta0=lambda key: jax.random.uniform(key, (1,), minval=-PAPER_REACH, maxval=PAPER_REACH),
-        runs=max(study.settings["runs"] // 4, FEWEST_PAPER_RUNS),
+        runs=max(study.settings["runs"] // 8, FEWEST_PAPER_RUNS),
         steps=PAPER_STEPS,
         sweep={"method.gain.eps": PAPER_GAINS},
         record={"gradient": js.Mean(jax.grad(_spsa.wavy), after=_spsa.burn_in(PAPER_STEPS))},

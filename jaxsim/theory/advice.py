@@ -138,9 +138,12 @@ def advise(
             )
         model = FiniteRun(field, analysis, field_at, first=min(after, _PILOT_STEPS), after=after, steps=steps)
         outlooks = functools.partial(_outlooks, model, method, objective, theta0)
-        (given,) = outlooks([method.step_size])
         candidates = [power_law(analysis, after, relaxations) for relaxations in np.geomspace(4, 600, 28)]
-        best = min(outlooks(candidates), key=lambda outlook: (outlook.distortion, outlook.overflow.value))
+        if type(method.step_size) is PowerLaw:  # One pilot serves them all, which saves compiling another.
+            given, *others = outlooks([method.step_size, *candidates])
+        else:
+            (given,), others = outlooks([method.step_size]), outlooks(candidates)
+    best = min(others, key=lambda outlook: (outlook.distortion, outlook.overflow.value))
     return Advice(analysis, given, best)
 
 

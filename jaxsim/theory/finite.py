@@ -176,11 +176,17 @@ def contraction(field: Field, far: np.ndarray, schedule: Schedule, steps: int) -
     return mean, float(np.sqrt(variance))
 
 
+def _at_each(fn: Callable[[jax.Array], jax.Array], steps: np.ndarray) -> np.ndarray:
+    """The steps are padded to one length, since JAX compiles each operation anew for another."""
+    padded = np.resize(steps, _SPANS_BEFORE + _SPANS_KEPT)
+    return np.asarray(jax.vmap(fn)(jnp.asarray(padded)))[: len(steps)]
+
+
 def _values(schedule: Schedule, steps: np.ndarray) -> np.ndarray:
-    return np.asarray(jax.vmap(lambda n: value_at(schedule, n, float))(jnp.asarray(steps)))
+    return _at_each(lambda n: value_at(schedule, n, float), steps)
 
 
 def _radii(field: Field, theta: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """The gain at θ, at each of these steps."""
     level = jnp.asarray(field.local(theta)[0])
-    return np.asarray(jax.vmap(lambda n: field.gain.radius(jnp.asarray(theta), level, n))(jnp.asarray(steps)))
+    return _at_each(lambda n: field.gain.radius(jnp.asarray(theta), level, n), steps)
