@@ -11,9 +11,9 @@ from test_contract import METHODS, START, loss
 
 import jaxsim as js
 from jaxsim.backends import rewritten
-from jaxsim.compiler import assumptions
+from jaxsim.compiler import assumptions, fastmath
 from jaxsim.engine import choice
-from jaxsim.parts import fastmath, streams
+from jaxsim.parts import streams
 
 FAST = ["cpu", "gpu", "kernel"] if jax.default_backend() == "cpu" else ["gpu", "kernel"]
 UNCOVERED = ("AdaptiveSPSA", "SecondOrderSPSA", "SteeredRay", "Evosax")

@@ -11,8 +11,7 @@ from common import HALVING, ZIGZAG, in_the_loop, output_of, square, start_python
 from jax import lax
 
 import jaxsim as js
-from jaxsim.compiler import cache, options
-from jaxsim.parts import fastmath
+from jaxsim.compiler import cache, fastmath, options
 
 RNG = np.random.default_rng(0)
 MATRIX, DATA = RNG.normal(size=(6, 6)), RNG.normal(size=(41, 6))

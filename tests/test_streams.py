@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxsim as js
-from jaxsim.parts import fastmath, streams
+from jaxsim.compiler import fastmath
+from jaxsim.parts import streams
 
 
 def test_splitmix_gives_its_known_answers():

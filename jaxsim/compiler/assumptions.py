@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxsim.compiler import fastmath
 from jaxsim.compiler.algebra import is_finite
 from jaxsim.compiler.options import cpu_options
-from jaxsim.parts import fastmath
 
 _TOLERANCE = 16  # In ulp.
 _POINTS = np.geomspace(0.3, 900, 64)

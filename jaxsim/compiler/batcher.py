@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from jaxsim.compiler import fastmath
 from jaxsim.compiler.algebra import REDUCTIONS, multiply_and_fold, product_size
 from jaxsim.compiler.control import Control
 from jaxsim.compiler.lanes import Lanes, spread, varies
-from jaxsim.parts import fastmath
 from jaxsim.tracing.flow import Scan, While
 from jaxsim.tracing.graph import bind, instead, is_choice, is_elementwise, shape_of, size_of
 

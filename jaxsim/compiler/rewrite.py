@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler import keys
+from jaxsim.compiler import fastmath, keys
 from jaxsim.compiler.algebra import fold, is_finite
 from jaxsim.compiler.substitutes import on_any_device, on_cpu
-from jaxsim.parts import fastmath
 from jaxsim.parts.streams import Stream
 from jaxsim.tracing import marks
 from jaxsim.tracing.flow import Scan, While, with_one_flag

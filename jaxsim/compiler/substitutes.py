@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from jaxsim.compiler import fastmath
 from jaxsim.compiler.algebra import REDUCTIONS, fold, is_small_product, is_small_solve, multiply_and_fold, small_solve
-from jaxsim.parts import fastmath
 from jaxsim.tracing.graph import Graph, Rule, bind, dtype_of, instead, is_literal, shape_of, size_of
 
 JOINS_AND_SPLITS = ("stack", "unstack", "split")

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
+from jaxsim.compiler import fastmath
 from jaxsim.compiler.algebra import is_small_solve, small_solve, terms_of_product
 from jaxsim.compiler.substitutes import JOINS_AND_SPLITS, by_slices
-from jaxsim.parts import fastmath
 from jaxsim.tracing.graph import dtype_of, shape_of
 
 _RUNNING = {"cumsum": lax.add, "cumprod": lax.mul, "cummax": lax.max, "cummin": lax.min}

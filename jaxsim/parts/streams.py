@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsim.parts import fastmath
+from jaxsim.parts import series
 
 Shape = tuple[int, ...]
 MAX_STEPS = 2**31 - 2
@@ -158,10 +158,10 @@ def normal(key: Array, shape: Shape, dtype: Any) -> Array:
     """Standard normals by Box–Muller, using both outputs. With 32 bits for the radius they reach 6.7 σ."""
     size = math.prod(shape)
     words = jax.random.bits(key, (2, (size + 1) // 2), np.uint32)
-    radius = jnp.sqrt(-2 * fastmath.positive_log(words[:1].astype(dtype) * 2.0**-32 + 2.0**-33))
+    radius = jnp.sqrt(-2 * series.positive_log(words[:1].astype(dtype) * 2.0**-32 + 2.0**-33))
     quarter_turns = lax.iota(np.uint32, min(size, 2))[:, None] << np.uint32(30)
     # Angles are integers, so they wrap exactly. Folding [−π, π) onto [−π/2, π/2] needs no further reduction.
     angle = lax.bitcast_convert_type(words[1:] + quarter_turns, np.int32)
     folded = ((angle ^ (angle >> 31)) - 2**30).astype(dtype)
-    sine = fastmath.small_sin(folded * (np.pi * 2.0**-31) + np.pi * 2.0**-32)
+    sine = series.small_sin(folded * (np.pi * 2.0**-31) + np.pi * 2.0**-32)
     return (radius * sine).reshape(-1)[:size].reshape(shape)
