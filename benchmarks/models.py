@@ -119,6 +119,20 @@ def corner(d, noise):
     return model("corner", [0.5] * d, 0, 1, measure, cost, variant=str(noise), is_exact=not noise)
 
 
+def deadlines(d):
+    """Each job is given some slack. Slack costs time, and a job that overruns it costs eight times as much."""
+    usual = np.linspace(3, 9, d)
+
+    def expected(x):
+        return (x + 8 * usual * np.exp(-x / usual)).sum()
+
+    def measure(xp, x, rng):
+        overrun = xp.maximum(usual * rng.exponential(size=(20, *x.shape)) - x, 0).mean(0)
+        return (x + 8 * overrun).sum(-1)
+
+    return model("deadlines", [60] * d, 0, 100, measure, lambda x: expected(x) - expected(usual * np.log(8)))
+
+
 def inventory():
     """Order up to s + q whenever the stock is below s. Both are rounded, and the demand is Poisson."""
     mean_demand, order_cost, backlog_cost = 10, 64, 9

@@ -100,6 +100,48 @@ def smooth_problems(dimensions=(2, 10, 30, 100)):
     return list(itertools.starmap(smooth, itertools.product(SHAPES, dimensions, NOISES)))
 
 
+# Each rises from 0, at a squared distance of 0, and levels off at 1.
+TUNING_LINKS = {
+    "bell": lambda xp, q: 1 - xp.exp(-q),
+    "logistic": lambda xp, q: xp.tanh(q / 2),
+    "clipped": lambda xp, q: xp.minimum(q / 3, 1),
+}
+HELD_OUT_LINKS = {
+    "resonance": lambda xp, q: q / (1 + q),
+    "funnel": lambda xp, q: xp.tanh(q**0.5 / 1.5),
+    "biweight": lambda xp, q: 1 - xp.maximum(1 - q / 4, 0) ** 3,
+}
+LINKS = TUNING_LINKS | HELD_OUT_LINKS
+
+
+def plateau(link, d, games, size):
+    """The share of so many games that are lost. The odds level off at about `size` from the optimum. No bounds."""
+    rng = np.random.default_rng([list(LINKS).index(link), d, games])
+    optimum = 1.2 * size * rotation(rng, d)[0]
+
+    def height(xp, x):
+        return LINKS[link](xp, (((x - optimum) / size) ** 2).sum(-1))
+
+    def measure(xp, x, rng):
+        return (rng.uniform(size=(*x.shape[:-1], games)) < 0.3 + 0.6 * height(xp, x)[..., None]).mean(-1)
+
+    return Problem(
+        group="plateaus",
+        family=link,
+        is_held_out=link in HELD_OUT_LINKS,
+        x0=np.zeros(d),
+        budget=1_000 * d,
+        measure=measure,
+        gap=lambda x: height(np, x),
+        variant=f"{games}-{size}",
+    )
+
+
+def plateau_problems(dimensions=(2, 5, 10)):
+    kinds = [(1, 1), (1, 4), (10, 0.4), (10, 1), (10, 10)]
+    return [plateau(link, d, games, size) for link in LINKS for d in dimensions for games, size in kinds]
+
+
 BBOB_TUNING = {1, 2, 3, 5, 6, 8, 10, 12, 13, 15, 17, 21, *range(101, 113), *range(116, 119), *range(122, 125)}
 _CAUCHY_SHIFT = 1_000
 
