@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods import parabolas
+from jaxsim.methods import parabolas, scouts
 from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
 from jaxsim.methods.bounds import Bounds, broadcasting
 from jaxsim.methods.frame import Frame, directions
@@ -36,7 +36,7 @@ class Memory(NamedTuple):
     last_centre: Array
     last_value: Array
     lowest: Array
-    """The lowest value so far. Without noise, its point is the answer."""
+    """The lowest value before any noise showed. Until then, its point is the answer."""
     restarts: Array
     start: Array
     key: Array
@@ -83,9 +83,10 @@ class Generations(MeasuringMethod):
     def probes(self, memory: Memory, n: Array) -> Probes:
         search, d = memory.search, memory.start.size
         units = directions(memory.key, n, self.pairs(d), search.path)
-        offsets, middle, squeeze = search.frame.offsets(units), search.centre, jnp.ones_like(search.centre)
+        reach = scouts.reach(self.method, search, n)
+        offsets, middle, squeeze = reach * search.frame.offsets(units), search.centre, jnp.ones_like(search.centre)
         if self.bounds is not None:
-            middle, squeeze = self.bounds.fit(middle, offsets, _LEAST_SQUEEZE * (1 - search.gain))
+            middle, squeeze = self.bounds.fit(middle, offsets, _LEAST_SQUEEZE * (1 - search.gain) / reach)
         pairs = middle + squeeze * jnp.stack([offsets, -offsets], 1)
         points = jnp.concatenate([memory.last_centre[None], middle[None], pairs.reshape(-1, d)])
         return Probes(points, units, squeeze)
@@ -96,10 +97,11 @@ class Generations(MeasuringMethod):
         limits = jnp.finfo(values.dtype)
         largest = limits.max * limits.eps  # So that no sum overflows.
         values = jnp.where(jnp.isinf(values), jnp.inf, jnp.clip(values, -largest, largest))
-        reading = parabolas.read(values, state.memory.search.levels, self.method.outlier)
-        onward = self._onward(state, memo, values, reading, n)
+        levels, reach = state.memory.search.levels, scouts.reach(self.method, state.memory.search, n)
+        reading = parabolas.read(values, levels._replace(curvature=reach**2 * levels.curvature), self.method.outlier)
+        onward = self._onward(state, memo, values, reading, reach, n)
         memory = _either(self._has_overshot(state.memory, values), self._retreat(state.memory, values), onward)
-        known = jnp.where(jnp.isnan(values), jnp.inf, values)
+        known = self._credible(values, reading)
         state = self._answered(state.replace(memory=memory), memo.points[known.argmin()], known.min())
         return self._restarted_if_at_rest(state, reading), Info()
 
@@ -109,7 +111,7 @@ class Generations(MeasuringMethod):
     def _scale(self, state: State) -> Array:
         return jnp.maximum(self.method.radius, rms(state.x - state.memory.start) / 2)
 
-    def _onward(self, state: State, probes: Probes, values: Array, reading: Reading, n: Array) -> Memory:
+    def _onward(self, state: State, probes: Probes, values: Array, reading: Reading, reach: Array, n: Array) -> Memory:
         memory, old = state.memory, state.memory.search
         is_start_twice = (n == 1) & (probes.points[CENTRE] == probes.points[REPEAT]).all()
         difference = abs(values[REPEAT] - jnp.where(is_start_twice, values[CENTRE], memory.last_value))
@@ -118,11 +120,20 @@ class Generations(MeasuringMethod):
         if self.bounds is not None:
             # A coordinate that is squeezed beside a bound still bends as the frame expects, though no probe shows it.
             unseen = (1 - probes.squeeze**2) * (old.frame.offsets(probes.directions) / old.frame.longest) ** 2
-            reading = reading._replace(curvatures=reading.curvatures + old.levels.curvature * unseen.sum(1))
+            reading = reading._replace(curvatures=reading.curvatures + reach**2 * old.levels.curvature * unseen.sum(1))
         new = advance(self.method, old, probes.directions, reading, self._scale(state))
+        scouted = scouts.learn(self.method, memory.search, reading, reach, probes.squeeze, self._scale(state))
+        new = _either(reach > 1, scouted, new)
         if self.bounds is not None:
             new = _within(self.bounds, old, new, probes.squeeze)
         return memory._replace(search=new, last_centre=probes.points[CENTRE], last_value=values[CENTRE])
+
+    def _credible(self, values: Array, reading: Reading) -> Array:
+        """With +inf for those that are missing, and for a glitch far below all the others."""
+        known = jnp.where(jnp.isnan(values), jnp.inf, values)
+        others = jnp.where(jnp.arange(len(known)) == known.argmin(), jnp.inf, known)
+        is_glitch = others.min() - known.min() > self.method.outlier * reading.spread
+        return jnp.where(is_glitch & (reading.spread > 0) & jnp.isfinite(others.min()), others, known)
 
     def _has_overshot(self, memory: Memory, values: Array) -> Array:
         """Whether the new centre failed, or is far above both measurements of the last one."""
@@ -143,8 +154,11 @@ class Generations(MeasuringMethod):
         memory, search, d = state.memory, state.memory.search, state.x.size
         weight = self.method.averaging * search.gain * self.pairs(d) / d
         mean = state.x + weight / jnp.maximum(weight, 1 - search.gain) * (search.centre - state.x)
-        best = jnp.where(lowest < memory.lowest, best, state.x)
-        memory = memory._replace(lowest=jnp.minimum(lowest, memory.lowest))
+        # Noise that shows only after a search has converged is a rare glitch. That search's answer stands till beaten.
+        mean = jnp.where((memory.restarts == 0) | (memory.last_value <= memory.lowest), mean, state.x)
+        is_new_best = (search.levels.noise == 0) & (lowest < memory.lowest)
+        best = jnp.where(is_new_best, best, state.x)
+        memory = memory._replace(lowest=jnp.where(is_new_best, lowest, memory.lowest))
         return state.replace(x=jnp.where(search.levels.noise > 0, mean, best), memory=memory)
 
     def _restarted_if_at_rest(self, state: State, reading: Reading) -> State:
@@ -209,5 +223,5 @@ def _merged(now: Search, before: Search, after: Search, lag: Array, share: float
     )
 
 
-def _either(condition: Array, first: Memory, second: Memory) -> Memory:
+def _either(condition: Array, first: PyTree, second: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: a if streams.is_key(a) else jnp.where(condition, a, b), first, second)

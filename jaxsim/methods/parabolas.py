@@ -10,8 +10,7 @@ from jaxsim.parts.base import Number
 REPEAT, CENTRE, FIRST_PROBE = range(3)
 """The order of a generation's points: the last centre again, the centre, and pairs of probes, plus and minus."""
 _VAST = 1e4
-_LEAST_NOISE = 1e-4
-"""Of the values' spread. An estimate that moves by factors must not reach zero."""
+"""A rise so many times the smallest is a penalty, and says nothing of the objective's usual sizes."""
 _LARGEST_FALL, _LARGEST_RISE = 0.05, 3.0
 """The limits on one sample, as multiples of the running estimate that it joins."""
 
@@ -24,12 +23,23 @@ class Levels(NamedTuple):
     noise: Array
     """The difference between two measurements of one centre. It is 0 until two have differed."""
 
+    @property
+    def doubt(self) -> Array:
+        """By how much a curvature may err. Heavy tails and roughness show in the slopes, as they do not in `noise`."""
+        return self.noise + self.slope
+
+    @property
+    def clear_curvature(self) -> Array:
+        return jnp.maximum(self.curvature - self.doubt, 0)
+
 
 class Reading(NamedTuple):
     slopes: Array
     curvatures: Array
     is_known: Array
     """Whether either probe of the pair was usable."""
+    wild_share: Array
+    """The share of the pairs in which a probe was replaced."""
     spread: Array
     """How far the values lie from their median: most of them, or the centre's if that is further."""
     rounding: Array
@@ -69,6 +79,7 @@ def read(values: Array, levels: Levels, outlier: Number) -> Reading:
         slopes=(plus - minus) / 2,
         curvatures=plus + minus,
         is_known=is_known,
+        wild_share=is_wild.any(1).mean(dtype=values.dtype),
         spread=jnp.minimum(jnp.maximum(spread, abs(base - middle)), ceiling),
         rounding=limits.eps * abs(base) + limits.tiny / limits.eps,
         ceiling=ceiling,
@@ -93,15 +104,18 @@ def _largest_ordinary(rises: Array, noise: Array) -> Array:
 
 def next_noise(noise: Array, difference: Array, values: Array, reading: Reading, rate: Array) -> Array:
     """Take in the difference between the two measurements of the last centre."""
-    distances = abs(values - median(values))
+    middle = median(values)
+    distances = abs(values - middle)
     mean_distance = jnp.minimum(jnp.where(jnp.isfinite(distances), distances, 0).mean(), reading.ceiling)
     first = jnp.where(mean_distance > 0, jnp.minimum(difference, mean_distance), difference)
     # Counts are often equal by chance. Then equal values at different points show how coarse they are.
-    coarseness = 2 * mean_distance * (values[FIRST_PROBE:] == values[CENTRE]).mean(dtype=values.dtype)
-    old = jnp.maximum(noise, _LEAST_NOISE * reading.spread + reading.rounding)
+    ties = values[FIRST_PROBE:] == middle
+    coarseness = jnp.where(ties.sum() > 1, 2 * mean_distance * ties.mean(dtype=values.dtype), 0)
+    old = jnp.maximum(noise, reading.rounding)
     largest = jnp.maximum(_LARGEST_RISE, reading.spread / old)
     later = old * jnp.clip(jnp.maximum(difference, coarseness) / old, _LARGEST_FALL, largest) ** rate
-    return jnp.where(jnp.isfinite(difference), jnp.where(noise > 0, later, first), noise)
+    is_informative = jnp.isfinite(difference) & (difference + mean_distance > 0)  # Rare outcomes may all be missed.
+    return jnp.where(is_informative, jnp.where(noise > 0, later, first), noise)
 
 
 def next_level(level: Array, samples: Array, floor: Array, rate: Array) -> Array:

@@ -11,21 +11,17 @@ from jax import Array
 from jaxsim.methods import parabolas
 from jaxsim.methods.frame import Frame
 from jaxsim.methods.parabolas import Levels, Reading
+from jaxsim.parts.base import Number
 
 if TYPE_CHECKING:
     from jaxsim.methods.adaptive import AdaptiveSPSA
 
-_FLATTEST = 0.25
-"""A pair's curvature counts as at least this share of the usual one, since a small one is often luck."""
-_DISTRUST = 2
-"""Under noise, the power of its excess by which a high curvature shortens a step."""
 _BAD_SCALE, _ALONG_AN_AXIS = 3.0, 0.9
-"""An offset is rescaled at once if the log of its rises is so far from the usual, and it has this cosine to an axis."""
-_LEAST_SMOOTHING = 0.2
-"""As a share of `smoothing`, however low the gain."""
+"""An offset is rescaled at once if the log of its rises is so far from the usual. Under noise that may be a spike,
+so the offset must also have this cosine to an axis."""
 _WIDENING = 0.15
-"""The most by which noise widens the probes in one generation, as a logarithm."""
-_LONGEST_OFFSET, _WIDEST = 8.0, 1e4
+"""The most by which the floor changes the width in one generation, as a logarithm."""
+_LONGEST_OFFSET, WIDEST = 8.0, 1e4
 """In the problem's scale: how far one offset that the objective ignores is stretched, and how far all of them."""
 
 
@@ -65,7 +61,6 @@ class Lesson(NamedTuple):
     usual: Levels
     """All are positive, and the noise includes rounding."""
     clarity: Array
-    """From 0 to 1: how far one pair's curvature stands out from the noise."""
     ratios: Array
     """Each pair's curvature over the usual one."""
     scale: Array
@@ -79,7 +74,21 @@ def pace(count: int, d: int) -> float:
 
 def smoothing_rate(method: "AdaptiveSPSA", search: Search) -> Array:
     """Of the running means. It falls with the gain, since less then changes from one generation to the next."""
-    return jnp.maximum(1 / (search.age + 1), method.smoothing * jnp.maximum(search.gain**0.5, _LEAST_SMOOTHING))
+    return jnp.maximum(1 / (search.age + 1), method.smoothing * search.gain**0.5)
+
+
+def clarity(method: "AdaptiveSPSA", levels: Levels) -> Array:
+    """From 0 to 1: how far one pair's curvature stands out from the noise."""
+    return 1 / (1 + (method.outlier * levels.noise / levels.curvature) ** 2)
+
+
+def signal(method: "AdaptiveSPSA", levels: Levels, width_in_scales: Number) -> Array:
+    """How far the curvature or the slope stands out from the noise. At the floor on the width it is 1.
+
+    Wide probes stray from the parabola, so past the problem's scale less curvature is asked for.
+    """
+    by_curvature = levels.curvature / levels.noise * (1 + width_in_scales**2) / method.curvature_signal
+    return jnp.hypot(by_curvature, levels.slope / levels.noise / method.slope_signal)
 
 
 def advance(method: "AdaptiveSPSA", search: Search, directions: Array, reading: Reading, scale: Array) -> Search:
@@ -105,11 +114,7 @@ def advance(method: "AdaptiveSPSA", search: Search, directions: Array, reading: 
         frame=frame._replace(width=widening * frame.width),
         gain=gain,
         path=_in_stretched_frame(path, directions, stretches),
-        levels=Levels(
-            curvature=levels.curvature * widening**2,
-            slope=levels.slope * jnp.where(levels.slope > 3 * levels.noise, widening, 1),
-            noise=search.levels.noise,
-        ),
+        levels=Levels(curvature=levels.curvature * widening**2, slope=levels.slope, noise=search.levels.noise),
         promised=-search.gain * reading.slopes @ steps / 2,
         age=search.age + 1,
     )
@@ -129,7 +134,7 @@ def _lesson(method: "AdaptiveSPSA", search: Search, directions: Array, reading: 
         directions=directions,
         reading=reading,
         usual=usual,
-        clarity=1 / (1 + (method.outlier * usual.noise / usual.curvature) ** 2),
+        clarity=clarity(method, usual),
         ratios=(abs(reading.curvatures) + usual.noise) / (usual.curvature + usual.noise),
         scale=scale,
     )
@@ -140,8 +145,8 @@ def _newton_steps(method: "AdaptiveSPSA", search: Search, lesson: Lesson) -> Arr
 
     Under noise, one above the usual suggests an outlier, so its pair counts for less again.
     """
-    high = lesson.ratios ** jnp.where(search.levels.noise > 0, _DISTRUST, 1)
-    believed = jnp.where(lesson.ratios > 1, high, jnp.maximum(lesson.ratios, _FLATTEST) ** lesson.clarity)
+    high = jnp.where(search.levels.noise > 0, lesson.ratios**2, lesson.ratios)
+    believed = jnp.where(lesson.ratios > 1, high, lesson.ratios**lesson.clarity)
     curvatures = believed * jnp.maximum(lesson.usual.curvature, lesson.usual.noise)
     return jnp.clip(-lesson.reading.slopes / curvatures, -method.longest_step, method.longest_step)
 
@@ -153,12 +158,9 @@ def _extended_path(search: Search, directions: Array, steps: Array) -> Array:
 
 
 def _next_levels(lesson: Lesson, rate: Array) -> Levels:
-    """Clear curvatures may span many decades, so their mean is geometric. Those lost in noise need a plain mean."""
     usual, reading = lesson.usual, lesson.reading
-    geometric = usual.curvature * jnp.exp(rate * jnp.clip(jnp.log(lesson.ratios), -3, 2).mean())
-    plain = parabolas.next_level(usual.curvature, reading.curvatures, usual.noise, rate)
     return usual._replace(
-        curvature=jnp.where(lesson.clarity > 1 / 2, geometric, plain),
+        curvature=parabolas.next_level(usual.curvature, reading.curvatures, usual.noise, rate),
         slope=parabolas.next_level(usual.slope, abs(reading.slopes), usual.noise, rate),
     )
 
@@ -176,14 +178,14 @@ def _shortfall(method: "AdaptiveSPSA", search: Search, lesson: Lesson) -> Array:
 
 
 def _within_limits(method: "AdaptiveSPSA", wanted: Array, width_in_scales: Array, levels: Levels) -> Array:
-    """The probes stay wide enough for their curvature or their slope to stand out from the noise.
+    """The probes narrow only while their signal is above the floor.
 
-    Wide probes stray from the parabola, so past the problem's scale less curvature is asked for.
+    Below it they widen unasked only up to the problem's scale, and while no curvature shows. The rest is for scouts.
     """
-    by_curvature = levels.curvature / levels.noise * (1 + width_in_scales**2) / method.curvature_signal
-    signal = jnp.hypot(by_curvature, levels.slope / levels.noise / method.slope_signal)
-    allowed = jnp.maximum(wanted, _WIDENING * jnp.minimum(-jnp.log(signal), 1))
-    return jnp.where(width_in_scales > _WIDEST, jnp.minimum(allowed, 0), allowed)
+    blindness = (width_in_scales < 1) / (1 + (levels.curvature / levels.doubt) ** 2)
+    shortage = -jnp.log(signal(method, levels, width_in_scales))
+    allowed = jnp.maximum(wanted, _WIDENING * jnp.minimum(shortage, blindness))
+    return jnp.where(width_in_scales > WIDEST, jnp.minimum(allowed, 0), allowed)
 
 
 def _stretches(method: "AdaptiveSPSA", search: Search, lesson: Lesson) -> Array:
@@ -193,11 +195,11 @@ def _stretches(method: "AdaptiveSPSA", search: Search, lesson: Lesson) -> Array:
     small. But an axis that is vastly livelier or flatter than the rest shows a bad scale.
     """
     usual, curvatures, slopes = lesson.usual, abs(lesson.reading.curvatures), abs(lesson.reading.slopes)
-    doubt = usual.noise + usual.slope
+    doubt = usual.doubt
     excess = jnp.clip(jnp.log((curvatures + doubt) / (usual.curvature + doubt)), -1, 1)
     liveliness = jnp.log((curvatures + slopes + usual.noise) / (usual.curvature + doubt))
     vast_excess = jnp.clip((liveliness - jnp.clip(liveliness, -_BAD_SCALE, _BAD_SCALE)) / 2, -1, 1)
-    vast_excess *= abs(lesson.directions).max(1) > _ALONG_AN_AXIS
+    vast_excess *= (search.levels.noise == 0) | (abs(lesson.directions).max(1) > _ALONG_AN_AXIS)
     stretches = -lesson.clarity * search.gain**0.5 * (method.shape_rate * (excess - excess.mean()) + vast_excess)
     is_too_long = jnp.mean(search.frame.offsets(lesson.directions) ** 2, 1) > (_LONGEST_OFFSET * lesson.scale) ** 2
     return jnp.where(is_too_long, jnp.minimum(stretches, 0), stretches)

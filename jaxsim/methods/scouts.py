@@ -1,0 +1,82 @@
+"""Under noise, whether wider probes would find the minimum more sharply. A generation of scouts tries them.
+
+On a parabola they always would. Where the objective levels off, or is lopsided, they would not, and nothing that is
+measured at one width can show it. docs/adaptive.md derives the test.
+"""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxsim.methods.parabolas import Reading
+from jaxsim.methods.search import WIDEST, Search, clarity, signal
+
+if TYPE_CHECKING:
+    from jaxsim.methods.adaptive import AdaptiveSPSA
+
+_PERIOD = 5
+"""While the signal is weak, one generation in so many scouts."""
+_WEAK_SIGNAL = 0.7
+"""As a share of the floor. The signal of a search that rests on the floor seldom dips so far."""
+_NEAREST, _FURTHEST = 2.0, 1024.0
+"""In widths. Scouts go 2, 16, 2, 128, 2, 16, 2 and 1,024 widths out: each reach is half as frequent as the last."""
+_GROWTH = 1.5
+"""The power of the width that the curvature must beat: halfway between a cone's, 1, and a parabola's, 2."""
+_SLOPE_WEIGHT = 4
+"""A mean of slopes errs about so many times less than one of curvatures, which all share the centre's noise."""
+_WARINESS = 0.6
+"""How much a scout that meets a bound or a cliff counts against the width."""
+
+
+def reach(method: "AdaptiveSPSA", search: Search, n: Array) -> Array:
+    """How many widths out generation n probes. It is 1 unless they are scouts."""
+    levels, (turn, place) = search.levels, divmod(n, _PERIOD)
+    is_due = (place == 0) & (levels.noise > 0) & (signal(method, levels, width_in_scales=0) < _WEAK_SIGNAL)
+    lowest_bit = (turn & -turn).astype(levels.noise.dtype)
+    furthest = jnp.minimum(_NEAREST * lowest_bit**3, _FURTHEST)
+    enough = jnp.sqrt(method.curvature_signal * levels.noise / levels.clear_curvature)
+    return jnp.where(is_due, jnp.clip(enough, _NEAREST, furthest), 1)
+
+
+def learn(
+    method: "AdaptiveSPSA", search: Search, reading: Reading, reach: Array, squeeze: Array, scale: Array
+) -> Search:
+    """The search with its width moved toward the scouts', or away from it. Scouts take no step."""
+    hindered = (1 - jnp.mean(squeeze**2) * (1 - reading.wild_share)) * clarity(method, search.levels)
+    verdict = (1 - hindered) * _verdict(search, reading, reach) - hindered * _WARINESS
+    # Weak verdicts are mostly noise, so they count for less as the search settles.
+    change = jnp.log(reach) * verdict * jnp.maximum(search.gain**0.5, verdict)
+    factor = jnp.minimum(jnp.exp(change), _most_widening(method, search, reading, reach, scale))
+    return search._replace(
+        frame=search.frame._replace(width=factor * search.frame.width),
+        levels=search.levels._replace(curvature=factor**2 * search.levels.curvature),
+        promised=jnp.zeros_like(search.promised),
+        age=search.age + 1,
+    )
+
+
+def _verdict(search: Search, reading: Reading, reach: Array) -> Array:
+    """From −1 to 1: whether the scouts' parabolas place the minimum more sharply than the usual ones.
+
+    A parabola's minimum is uncertain by width·slope/curvature. So the curvature must outgrow the width and the slope.
+    If no curvature is clear yet, any curvature or new slope that the scouts find is a gain.
+    """
+    levels = search.levels
+    curvature, slope = reading.curvatures.mean(), abs(reading.slopes).mean()
+    new_slope = _SLOPE_WEIGHT * (slope - levels.slope)
+    slope_growth = (slope + levels.noise / 2) / (levels.slope + levels.noise / 2)
+    to_beat = levels.clear_curvature * reach**_GROWTH * slope_growth
+    verdict = (curvature + new_slope - to_beat) / (abs(curvature) + abs(new_slope) + to_beat + 2 * levels.noise)
+    # A long way out may be a plateau, from which there is no way back. So the further, the surer it must be.
+    return jnp.where(verdict > 0, abs(verdict) ** (1 + jnp.log(reach / _NEAREST)), verdict)
+
+
+def _most_widening(method: "AdaptiveSPSA", search: Search, reading: Reading, reach: Array, scale: Array) -> Array:
+    """Probes need go no further than the minimum lies. Far scouts that only find walls all round widen nothing."""
+    slope, curvature = abs(reading.slopes).mean(), abs(reading.curvatures).mean() + reading.rounding
+    distance = jnp.where(reading.wild_share > 0, 0, reach * slope / curvature)
+    allowed = jnp.maximum(distance, jnp.where(reach <= _NEAREST**4, _NEAREST, 1))
+    width_in_scales = search.frame.width / scale
+    is_wide_enough = (signal(method, search.levels, width_in_scales) > 1) | (width_in_scales > WIDEST)
+    return jnp.where(is_wide_enough, 1, allowed)
