@@ -1,6 +1,6 @@
 """`minimize` beside other libraries at equal evaluations; its speed-up with workers; and its cost.
 
-Usage: python benchmarks/black_box.py [gaps] [trust] [parallel] [cost]. Needs the `bench` extra.
+Usage: python benchmarks/black_box.py [gaps] [trust] [parallel] [cost] [overhead]. Needs the `bench` extra.
 """
 
 import collections
@@ -18,6 +18,9 @@ import suite
 import jaxsim as js
 
 SLOW_PEERS, LARGEST_FOR_SLOW_PEERS = ("lq-CMA-ES", "COBYQA"), 5
+BEGIN_NEAR_THE_OPTIMUM = ("f125", "f126", "f127")
+RUINED = 10
+"""A run is ruined if its answer's gap is over so many times its start's."""
 
 
 def seeds(problem):
@@ -29,7 +32,7 @@ def is_run(peer, problem, seed):
     """Each group's own yardstick runs everything. The other peers take one seed and one instance."""
     if peer == ("Qiskit SPSA" if problem.group == "circuits" else "CMA-ES"):
         return True
-    is_affordable = problem.x0.size <= LARGEST_FOR_SLOW_PEERS and problem.group != "circuits"
+    is_affordable = problem.x0.size <= LARGEST_FOR_SLOW_PEERS and problem.group not in ("circuits", "plateaus")
     is_first = seed == 0 and not (problem.group.startswith("BBOB") and problem.variant != "1")
     return is_first and (is_affordable or peer not in SLOW_PEERS)
 
@@ -53,7 +56,7 @@ def ratio(ours, theirs, problems):
 def gaps(problems=None):
     if problems is None:
         problems = suite.bbob_problems() + models.model_problems() + circuits.circuit_problems()
-        problems += suite.smooth_problems()
+        problems += suite.smooth_problems() + suite.plateau_problems()
     runs = [(problem, seed) for problem in problems for seed in seeds(problem)]
     runs.sort(key=lambda run: (run[0].x0.size, run[0].bounds or ()))  # Those that share a program, together.
     ours, cache = {(p.name, s): solvers.gap_reached(solvers.with_jaxsim, p, s) for p, s in runs}, solvers.cached_gaps()
@@ -70,6 +73,13 @@ def gaps(problems=None):
         own = [(problem, seed) for problem, seed in runs if problem.group == group]
         row(group, own)
         row(f"{group}, held out", [run for run in own if run[0].is_held_out])
+        if group == "BBOB f101–f130":
+            fair = [run for run in own if run[0].family not in BEGIN_NEAR_THE_OPTIMUM]
+            row(f"{group}, without f125–f127", fair)
+            row(f"{group}, held out, without f125–f127", [run for run in fair if run[0].is_held_out])
+        if group == "plateaus":
+            shares = [ours[problem.name, seed] / problem.gap(problem.x0) for problem, seed in own]
+            print("Plateaus on which the gap is halved:", js.stats.proportion(np.less(shares, 0.5)))
         for d in sorted({problem.x0.size for problem, _ in own}):
             row(f"{group}, d = {d}", [run for run in own if run[0].x0.size == d])
         for family in dict.fromkeys(problem.family for problem in problems if problem.group == group):
@@ -78,16 +88,15 @@ def gaps(problems=None):
 
 def trust():
     """How often the answer is ruined, and how often `fun` is within two standard errors of the truth."""
-    counts = collections.Counter()
-    for problem in sorted(suite.bbob_problems((5, 20), (1, 2, 3, 4, 5)), key=lambda problem: problem.x0.size):
+    shares = []
+    for problem in sorted(suite.bbob_problems((5, 20), range(1, 16)), key=lambda problem: problem.x0.size):
         if not problem.is_exact:
             result = js.minimize(problem.black_box(0), problem.x0, budget=problem.budget, seed=int(problem.variant))
-            share = problem.gap(result.x) / problem.gap(problem.x0)
-            counts.update({"runs": 1, "successes": int(result.success)})
-            counts.update(
-                {f"successes over {k}× the start's gap": int(result.success and share > k) for k in (1, 2, 10)}
-            )
-    print(dict(counts))
+            shares.append(problem.gap(result.x) / problem.gap(problem.x0) if result.success else np.nan)
+    print(f"{len(shares)} runs, of which {np.isfinite(shares).sum()} report success.")
+    for factor in (1, 2, RUINED):
+        is_above = np.greater(shares, factor)
+        print(f"Successes over {factor}× the start's gap: {is_above.sum()}, {js.stats.proportion(is_above)}")
     covered = []
     for seed in range(200):
         rng = np.random.default_rng(seed)
@@ -135,7 +144,30 @@ def cost(budget=20_000):
         print(f"{result.fun / d:.1e} of the gap left")
 
 
+def overhead(budget=6_000, repeats=5):
+    """Processor time a call on a cheap objective, beside pycma's. The two take turns, and noise keeps both going."""
+    import cma
+
+    def ours(fun, x0):
+        js.minimize(fun, x0, budget=budget, progress=False)
+
+    def theirs(fun, x0):
+        strategy = cma.CMAEvolutionStrategy(x0, 1.0, {"verbose": -9, "seed": 1})
+        while strategy.countevals < budget:
+            points = strategy.ask()
+            strategy.tell(points, [fun(point) for point in points])
+
+    def microseconds(solve, d):
+        rng, start = np.random.default_rng(0), time.process_time()
+        solve(lambda x: x @ x + rng.normal(), np.ones(d))
+        return 1e6 * (time.process_time() - start) / budget
+
+    for d in (10, 100):
+        _, *times = [[microseconds(solve, d) for solve in (ours, theirs)] for _ in range(1 + repeats)]
+        print(f"d = {d}: µs a call, ours and pycma's:", *map(js.stats.mean, np.transpose(times)))
+
+
 if __name__ == "__main__":
-    for part in (gaps, trust, parallel, cost):
+    for part in (gaps, trust, parallel, cost, overhead):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

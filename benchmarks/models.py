@@ -214,6 +214,6 @@ def run_times(d):
 
 
 def model_problems(dimensions=(2, 5, 10, 20)):
-    sized = [queues, wins, shots, heavy_tails, spikes, cliff, newsvendor, photons, run_times]
+    sized = [queues, wins, shots, heavy_tails, spikes, cliff, deadlines, newsvendor, photons, run_times]
     sized += [functools.partial(corner, noise=noise) for noise in (0.0, 0.03)]
     return [make(d) for make in sized for d in dimensions] + [inventory()]

@@ -58,6 +58,7 @@ def on_bbob(candidates, d, runs, seed):
 def on_noisy_models(candidates, d, runs, seed):
     """`simulate` has no bounds, so these run without theirs."""
     problems = [make(d) for make in (models.wins, models.shots, models.heavy_tails, models.spikes, models.cliff)]
+    problems += [suite.plateau(link, d, games=10, size=1) for link in suite.TUNING_LINKS]
     problems += [suite.smooth(shape, d, suite.NOISES[1 + i % 2]) for i, shape in enumerate(suite.TUNING)]
 
     def measure(move, key, number):

@@ -22,7 +22,7 @@ _LONGEST_CHECK, _SHORTEST_CHECK = 400, 8
 _EXACT_REPEATS, _FIRST_REPEATS = 2, 4
 """At the start: to see whether there is noise, and then how large it is."""
 _RECENT = 30
-_DOUBTFUL, _CLEAR = 0.1, 0.02
+_DOUBTFUL, _CLEAR = 0.25, 0.02
 """Below the first p-value the start is returned in place of the answer. Below the second the run has failed."""
 
 
@@ -225,9 +225,12 @@ class Campaign:
             self._repeat(history.start, history.at_start, count)
         self._measure_answer(x, self.budget if ending is _SPENT else max(count, 1))
         if is_known and math.isfinite(known):
-            # A value that differs now is a glitch or a rare outcome. One call cannot tell which.
-            is_confirmed = all(value == known for value in history.at_answer if math.isfinite(value))
-            return Outcome(ending, x, known, 0.0 if is_confirmed else math.nan)
+            if all(value == known for value in history.at_answer if math.isfinite(value)):
+                return Outcome(ending, x, known, 0.0)
+            # One of the two values is a glitch or a rare outcome. The method's own answer passes over glitches.
+            if self.course.ended:
+                x, known = self.course.newest[self.course.machine.places["answer"]], self._learned("lowest")
+            return Outcome(ending, x, known, math.nan)
         return self._judge(ending, x)
 
     def _judge(self, ending: Ending, x: np.ndarray) -> Outcome:

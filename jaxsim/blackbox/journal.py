@@ -28,6 +28,7 @@ class Journal:
                 self._waiting.setdefault(digest, collections.deque()).append(value)
         self._file = self.path.open("ab", buffering=0)
         self._file.truncate(whole)
+        self._size_when_opened = whole
 
     @property
     def is_replaying(self) -> bool:
@@ -52,10 +53,14 @@ class Journal:
             os.fsync(self._file.fileno())
             self._synced = time.monotonic()
 
+    def take_back(self) -> None:
+        """Forget what was appended since the file was opened."""
+        self._file.truncate(self._size_when_opened)
+
     def begin_after(self, calls: int) -> None:
         """Call this once a new checkpoint is on the disk."""
         self._file.truncate(0)
-        self._calls, self._waiting = calls, {}
+        self._calls, self._waiting, self._size_when_opened = calls, {}, 0
 
     def close(self) -> None:
         self._file.close()

@@ -12,14 +12,17 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxsim import storage
-from jaxsim.blackbox import saving
+from jaxsim.blackbox import saving, witness
 from jaxsim.blackbox.journal import Journal
 from jaxsim.blackbox.optimizer import Optimizer
 from jaxsim.blackbox.values import as_value
 from jaxsim.blackbox.workers import Calls
+from jaxsim.methods.generations import Generations
 
 _KEPT_ANSWERS = 200
 _SECONDS_BETWEEN_SAVES = 30.0
+_ROUNDS_IN_DOUBT = 2
+"""After a resume, the default measures one of its earlier points again within so many rounds."""
 
 
 @dataclasses.dataclass
@@ -57,6 +60,7 @@ class Ledger:
         self._path: Path | None = None
         self._journal: Journal | None = None
         self._saved_at = time.monotonic()
+        self._fingerprint, self._past = "", witness.Past(sites=[])
         self.bar: tqdm | None = None
 
     def measure(self, points: list[np.ndarray], seed_of: Callable[[int], int]) -> Iterator[tuple[int, float]]:
@@ -69,14 +73,20 @@ class Ledger:
             history.values += unasked
             history.calls += len(recalled) + len(unasked)
             for place, value in recalled.items():
+                self._past.by_point[points[place].tobytes()] = value
                 yield place, self._note(points[place], value)
         if not new:
             return
+        if journal:
+            self._sum_up_past()
+            if self._past.new_calls >= _ROUNDS_IN_DOUBT * max(self.optimizer.course.machine.counts):
+                self._require_same_objective(journal)
         history.calls += len(new)
         seeds = [seed_of(place) for place in new] if self._takes_seeds else None
         for index, value in self._call([points[place] for place in new], seeds):
             if journal:
                 journal.append(points[new[index]], value)
+                self._past.compare(points[new[index]], value)
             yield new[index], self._note(points[new[index]], value)
 
     def _call(self, points: list[np.ndarray], seeds: list[int] | None) -> Iterator[tuple[int, float]]:
@@ -106,10 +116,10 @@ class Ledger:
         return value
 
     @contextlib.contextmanager
-    def kept_in(self, path: Path) -> Iterator[None]:
-        """Resume from the checkpoint if there is one, and keep it up to date."""
+    def kept_in(self, path: Path, fingerprint: str) -> Iterator[None]:
+        """Resume from the checkpoint if there is one, and keep it up to date. The fingerprint is the objective's."""
         with storage.claimed(path):
-            is_resumed = path.exists()
+            is_resumed, self._fingerprint = path.exists(), fingerprint
             if is_resumed:
                 self._resume(path)
             with contextlib.closing(Journal(path, self.history.calls)) as journal:
@@ -131,10 +141,50 @@ class Ledger:
         optimizer.course = saving.read_course(header, arrays, optimizer.method, optimizer.space.layout)
         for name, array in storage.under("run", arrays).items():
             setattr(self.history, name, array if name in ("start", "best", "checked") else array.tolist())
+        self._past = witness.Past(is_in_doubt=header.get("objective", self._fingerprint) != self._fingerprint)
+        machine, head = optimizer.course.machine, optimizer.course.head
+        if isinstance(machine.method, Generations):  # Its next point is the last centre again.
+            last_value = head[machine.places["state.memory.last_value"]].item()
+            self._past.by_point[machine.point(head, 0).tobytes()] = last_value
+
+    def _sum_up_past(self) -> None:
+        """Call this before any new measurement joins the history."""
+        past, history = self._past, self.history
+        if past.sites is not None:
+            return
+        is_default = isinstance(self.optimizer.course.machine.method, Generations)
+        at_start = history.at_start + (history.values[:2] if is_default else [])  # Its first two points are the start.
+        past.sites = [
+            witness.Site(history.start, at_start),
+            witness.Site(history.checked, list(history.at_answer)),
+            witness.Site(history.best, [history.lowest]),
+        ]
+        past.all_values = list(history.values)
+        is_coarse = 2 * len(set(history.values)) < len(history.values)
+        past.is_exact = len(at_start) > 1 and len(set(at_start)) == 1 and not (is_coarse or self._takes_seeds)
+
+    def _require_same_objective(self, journal: Journal) -> None:
+        """Its calls are not the run's: they are neither counted nor kept."""
+        course = self.optimizer.course
+
+        def measure(point: np.ndarray, repeat: int) -> float:
+            seeds = [course.machine.seed(course.head, own=repeat)] if self._takes_seeds else None
+            ((_, value),) = self._call([point], seeds)
+            return value
+
+        if difference := self._past.difference(measure):
+            journal.take_back()
+            raise storage.CheckpointError(
+                f"{self._path} belongs to a run with another objective: {difference}. "
+                "Use another path, or delete the file to start anew."
+            )
 
     def save(self) -> None:
         if self._path and self._journal:
+            self._sum_up_past()
+            self._require_same_objective(self._journal)
             header, arrays = saving.spell(self.optimizer.method, self.optimizer.space, self.optimizer.course)
+            header["objective"] = self._fingerprint
             storage.write(self._path, header, arrays | storage.within("run", vars(self.history)))
             self._journal.begin_after(self.history.calls)
             self._saved_at = time.monotonic()

@@ -18,6 +18,7 @@ from jaxsim.blackbox.campaign import Campaign, Ending, Outcome, Status
 from jaxsim.blackbox.ledger import Ledger
 from jaxsim.blackbox.optimizer import Optimizer
 from jaxsim.blackbox.space import Space
+from jaxsim.blackbox.witness import fingerprint
 from jaxsim.blackbox.workers import Task, calling
 from jaxsim.methods.base import MeasuringMethod
 from jaxsim.parts.base import PyTree, whole
@@ -66,6 +67,7 @@ def minimize(
         workers: A number of processes, −1 for one on each core, or a function like `map`.
         vectorized: Whether `fun` takes several points as the rows of one array, and returns a value for each.
         checkpoint: A file that keeps every measurement. The same call resumes from it, and a larger budget goes on.
+            If `fun` gives other values than it did, the file is refused.
         progress: Whether to show a bar. By default it appears after a second, in terminals and notebooks.
 
     Returns:
@@ -90,7 +92,7 @@ def minimize(
             optimizer, optimizer.space.flat(x0), calls, takes_seeds=bool(seed_argument), vectorized=vectorized
         )
         if checkpoint is not None:
-            stack.enter_context(ledger.kept_in(storage.file_at(checkpoint, _NAME_IN_FOLDER)))
+            stack.enter_context(ledger.kept_in(storage.file_at(checkpoint, _NAME_IN_FOLDER), fingerprint(task)))
         if host.shows_progress(progress):
             options = {"unit": "call", "unit_scale": True, "leave": False, "delay": 0 if progress else 1}
             ledger.bar = stack.enter_context(tqdm(total=limits.budget, initial=ledger.history.calls, **options))

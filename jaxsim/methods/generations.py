@@ -83,7 +83,7 @@ class Generations(MeasuringMethod):
     def probes(self, memory: Memory, n: Array) -> Probes:
         search, d = memory.search, memory.start.size
         units = directions(memory.key, n, self.pairs(d), search.path)
-        reach = scouts.reach(self.method, search, n)
+        reach = self._reach(memory, n)
         offsets, middle, squeeze = reach * search.frame.offsets(units), search.centre, jnp.ones_like(search.centre)
         if self.bounds is not None:
             middle, squeeze = self.bounds.fit(middle, offsets, _LEAST_SQUEEZE * (1 - search.gain) / reach)
@@ -97,7 +97,7 @@ class Generations(MeasuringMethod):
         limits = jnp.finfo(values.dtype)
         largest = limits.max * limits.eps  # So that no sum overflows.
         values = jnp.where(jnp.isinf(values), jnp.inf, jnp.clip(values, -largest, largest))
-        levels, reach = state.memory.search.levels, scouts.reach(self.method, state.memory.search, n)
+        levels, reach = state.memory.search.levels, self._reach(state.memory, n)
         reading = parabolas.read(values, levels._replace(curvature=reach**2 * levels.curvature), self.method.outlier)
         onward = self._onward(state, memo, values, reading, reach, n)
         memory = _either(self._has_overshot(state.memory, values), self._retreat(state.memory, values), onward)
@@ -108,11 +108,15 @@ class Generations(MeasuringMethod):
     def _inset(self, x: Array, width: Array) -> Array:
         return x if self.bounds is None else self.bounds.inset(_ROOM_KEPT * width).clip(x)
 
-    def _scale(self, state: State) -> Array:
-        return jnp.maximum(self.method.radius, rms(state.x - state.memory.start) / 2)
+    def _scale(self, x: Array, memory: Memory) -> Array:
+        """The problem's, as far as the way from the start to x shows it."""
+        return jnp.maximum(self.method.radius, rms(x - memory.start) / 2)
+
+    def _reach(self, memory: Memory, n: Array) -> Array:
+        return scouts.reach(self.method, memory.search, self._scale(memory.search.centre, memory), n)
 
     def _onward(self, state: State, probes: Probes, values: Array, reading: Reading, reach: Array, n: Array) -> Memory:
-        memory, old = state.memory, state.memory.search
+        memory, old, scale = state.memory, state.memory.search, self._scale(state.x, state.memory)
         is_start_twice = (n == 1) & (probes.points[CENTRE] == probes.points[REPEAT]).all()
         difference = abs(values[REPEAT] - jnp.where(is_start_twice, values[CENTRE], memory.last_value))
         noise = parabolas.next_noise(old.levels.noise, difference, values, reading, smoothing_rate(self.method, old))
@@ -121,8 +125,8 @@ class Generations(MeasuringMethod):
             # A coordinate that is squeezed beside a bound still bends as the frame expects, though no probe shows it.
             unseen = (1 - probes.squeeze**2) * (old.frame.offsets(probes.directions) / old.frame.longest) ** 2
             reading = reading._replace(curvatures=reading.curvatures + reach**2 * old.levels.curvature * unseen.sum(1))
-        new = advance(self.method, old, probes.directions, reading, self._scale(state))
-        scouted = scouts.learn(self.method, memory.search, reading, reach, probes.squeeze, self._scale(state))
+        new = advance(self.method, old, probes.directions, reading, scale)
+        scouted = scouts.learn(self.method, memory.search, reading, reach, probes.squeeze, scale)
         new = _either(reach > 1, scouted, new)
         if self.bounds is not None:
             new = _within(self.bounds, old, new, probes.squeeze)
@@ -163,7 +167,7 @@ class Generations(MeasuringMethod):
 
     def _restarted_if_at_rest(self, state: State, reading: Reading) -> State:
         """A search that has converged can gain nothing more, so the rest of the budget looks further afield."""
-        memory, search, scale = state.memory, state.memory.search, self._scale(state)
+        memory, search, scale = state.memory, state.memory.search, self._scale(state.x, state.memory)
         is_level = reading.is_known.all() & (reading.spread <= _ROUNDINGS_AT_REST * reading.rounding)
         has_closed_in = (search.frame.width < scale) & (search.age >= _AGE_AT_REST)
         fresh = Search.new(self._inset(state.x, scale), scale * 2 ** (1 + memory.restarts % _RESTART_WIDTHS))

@@ -29,10 +29,10 @@ _WARINESS = 0.6
 """How much a scout that meets a bound or a cliff counts against the width."""
 
 
-def reach(method: "AdaptiveSPSA", search: Search, n: Array) -> Array:
+def reach(method: "AdaptiveSPSA", search: Search, scale: Array, n: Array) -> Array:
     """How many widths out generation n probes. It is 1 unless they are scouts."""
     levels, (turn, place) = search.levels, divmod(n, _PERIOD)
-    is_due = (place == 0) & (levels.noise > 0) & (signal(method, levels, width_in_scales=0) < _WEAK_SIGNAL)
+    is_due = (place == 0) & (levels.noise > 0) & (signal(method, levels, search.frame.width / scale) < _WEAK_SIGNAL)
     lowest_bit = (turn & -turn).astype(levels.noise.dtype)
     furthest = jnp.minimum(_NEAREST * lowest_bit**3, _FURTHEST)
     enough = jnp.sqrt(method.curvature_signal * levels.noise / levels.clear_curvature)

@@ -11,7 +11,6 @@ from jax import Array
 from jaxsim.methods import parabolas
 from jaxsim.methods.frame import Frame
 from jaxsim.methods.parabolas import Levels, Reading
-from jaxsim.parts.base import Number
 
 if TYPE_CHECKING:
     from jaxsim.methods.adaptive import AdaptiveSPSA
@@ -82,7 +81,7 @@ def clarity(method: "AdaptiveSPSA", levels: Levels) -> Array:
     return 1 / (1 + (method.outlier * levels.noise / levels.curvature) ** 2)
 
 
-def signal(method: "AdaptiveSPSA", levels: Levels, width_in_scales: Number) -> Array:
+def signal(method: "AdaptiveSPSA", levels: Levels, width_in_scales: Array) -> Array:
     """How far the curvature or the slope stands out from the noise. At the floor on the width it is 1.
 
     Wide probes stray from the parabola, so past the problem's scale less curvature is asked for.

@@ -1,0 +1,104 @@
+"""Whether a resumed run has the objective that its checkpoint was made with.
+
+Code is a poor guide: a wrapper or a print changes it, and new data in a file does not. So changed code only raises a
+doubt, and values decide. A call is spent on that only if the run's own repeated points have not settled the doubt.
+"""
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsim.blackbox.workers import Task
+from jaxsim.tracing.digests import array_digest, text_digest
+from jaxsim.tracing.python_code import code_digest, reachable
+
+_ROUNDING = 1e-9
+"""Another machine may change a value by this share of its size."""
+_MOST_REPEATS = 6
+_RANGES_APART = 5
+"""Six values of Gaussian noise lie so many of their ranges from two others less than once in 10,000 times."""
+
+
+class Site(NamedTuple):
+    """A point, and the values that it had before the run was resumed."""
+
+    point: np.ndarray
+    values: Sequence[float]
+
+
+@dataclasses.dataclass
+class Past:
+    """What a resumed run had measured before, to compare with what its objective gives today."""
+
+    is_in_doubt: bool = False
+    by_point: dict[bytes, float] = dataclasses.field(default_factory=dict)
+    sites: list[Site] | None = None
+    """None until all the old measurements have been read."""
+    all_values: Sequence[float] = ()
+    is_exact: bool = False
+    new_calls: int = 0
+
+    def compare(self, point: np.ndarray, value: float) -> None:
+        """Take in a measurement that the run made anyway."""
+        self.new_calls += 1
+        old = self.by_point.pop(point.tobytes(), math.nan)
+        if math.isclose(old, value, rel_tol=_ROUNDING):
+            self.is_in_doubt &= self.all_values.count(old) > _MOST_REPEATS  # Counts agree by chance.
+        elif self.is_exact and math.isfinite(old) and math.isfinite(value):
+            self.is_in_doubt, self.sites = True, [Site(point.copy(), [old]), *(self.sites or [])]
+
+    def difference(self, measure: Callable[[np.ndarray, int], float]) -> str | None:
+        """Settle any doubt, by calls of `measure(point, number of the repeat)`."""
+        sites, self.is_in_doubt = (self.sites or []) if self.is_in_doubt else [], False
+        for site in sites:
+            if (new := _changed_value(site, functools.partial(measure, site.point), self.all_values)) is not None:
+                return f"it gives {new:.10g} at a point where the saved run measured {site.values[0]:.10g}"
+        return None
+
+
+def fingerprint(task: Task) -> str:
+    """Of the objective's code, its arguments, and the settings that it reads."""
+    root = (task.fun, task.args)
+    settings = list(task.args)
+    for item in reachable(root):
+        if isinstance(item, functools.partial):
+            settings += [*item.args, *item.keywords.values()]
+        elif isinstance(item, str):
+            settings.append(item)
+        elif not isinstance(item, type) and not inspect.ismodule(item) and not inspect.isfunction(item):
+            fields = item if isinstance(item, dict) else getattr(item, "__dict__", {})
+            # An object's integers are left out, since they often count its calls.
+            settings += [value for value in fields.values() if not isinstance(value, int)]
+    name = getattr(task.fun, "__qualname__", type(task.fun).__qualname__)
+    return text_digest(" ".join([name, code_digest(root), *map(_spelled, settings)]))
+
+
+def _spelled(setting: Any) -> str:
+    if isinstance(setting, str):
+        return ascii(setting)
+    is_numeric = isinstance(setting, float | np.number | np.ndarray) and np.asarray(setting).dtype != object
+    return array_digest(setting) if is_numeric else str(setting) if isinstance(setting, int) else ""
+
+
+def _changed_value(site: Site, measure: Callable[[int], float], all_values: Sequence[float]) -> float | None:
+    """A new value at the site, if the new ones cannot have come from the old objective."""
+    old, new = [value for value in site.values if math.isfinite(value)], list[float]()
+    if not old:
+        return None
+    # Near a minimum of zero, rounding is large beside the value itself.
+    rounding = _ROUNDING * max(abs(old[0]), abs(next(filter(math.isfinite, all_values)) - old[0]))
+    for count in range(_MOST_REPEATS):
+        new.append(measure(count))
+        if not math.isfinite(new[-1]):
+            return None
+        distance, scatter = max(min(new) - max(old), min(old) - max(new)), max(new) - min(new)
+        may_be_a_spike = len(old) == 1 and scatter > 0
+        if may_be_a_spike or distance <= _RANGES_APART * max(scatter, max(old) - min(old)) + rounding:
+            return None
+    is_a_common_count = all_values.count(new[0]) > _MOST_REPEATS
+    return None if is_a_common_count else new[0]
