@@ -151,3 +151,56 @@ def test_a_killed_process_loses_no_measurement(tmp_path):
     result = js.minimize(fun, np.zeros(3), budget=200, checkpoint=tmp_path / "run")
     assert len(fun.points) == 200 - 77
     np.testing.assert_array_equal(result.history.fun, js.minimize(bowl, np.zeros(3), budget=200).history.fun)
+
+
+def stopping_after(count, fun):
+    calls = itertools.count()
+
+    def stopping(x):
+        if next(calls) == count:
+            raise KeyboardInterrupt
+        return fun(x)
+
+    return stopping
+
+
+@pytest.mark.parametrize(("method", "sigma"), [(None, 0), (None, 0.1), (SPSA2, 0)])
+@pytest.mark.parametrize("stop", [9, 44, None])
+def test_a_changed_objective_is_refused_and_leaves_the_checkpoint_whole(method, sigma, stop, tmp_path):
+    options = {"x0": np.zeros(3), "budget": 100, "method": method, "checkpoint": tmp_path / "run"}
+    js.minimize(stopping_after(stop, noisy(bowl, sigma)), **options)
+    files = {path: path.read_bytes() for path in tmp_path.glob("run*")}
+    with pytest.raises(js.CheckpointError, match="another objective"):
+        js.minimize(noisy(lambda x: bowl(x - 3), sigma), **options)
+    assert {path: path.read_bytes() for path in tmp_path.glob("run*")} == files
+    assert js.minimize(noisy(lambda x: bowl(x), sigma, seed=1), **options).nfev == 100
+
+
+def test_changed_arguments_and_changed_data_are_refused(tmp_path):
+    options = {"x0": np.zeros(3), "budget": 60, "checkpoint": tmp_path / "run"}
+    js.minimize(np.linalg.norm, args=1, **options | {"x0": np.ones(3)})
+    with pytest.raises(js.CheckpointError, match="another objective"):
+        js.minimize(np.linalg.norm, args=2, **options | {"x0": np.ones(3)})
+
+    def fun(x):
+        return bowl(x - float((tmp_path / "data").read_text()))
+
+    options["checkpoint"] = tmp_path / "other"
+    (tmp_path / "data").write_text("1")
+    js.minimize(fun, **options)
+    (tmp_path / "data").write_text("1.001")
+    with pytest.raises(js.CheckpointError, match="another objective"):
+        js.minimize(fun, **options | {"budget": 120})
+
+
+@pytest.mark.parametrize("noise", ["cauchy", "games", "spikes"])
+def test_new_code_for_the_same_noisy_objective_resumes(noise, tmp_path):
+    rng = np.random.default_rng(0)
+    fun = {
+        "cauchy": lambda x: bowl(x) + rng.standard_cauchy(),
+        "games": lambda x: float(rng.random() < 0.2),
+        "spikes": lambda x: bowl(x) - 100 * (rng.random() < 0.05),
+    }[noise]
+    for stop in range(20, 30):
+        js.minimize(stopping_after(stop, fun), np.zeros(3), budget=60, checkpoint=tmp_path / str(stop))
+        assert js.minimize(fun, np.zeros(3), budget=60, checkpoint=tmp_path / str(stop)).nfev == 60

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
-from common import OPTIMUM, bowl, noisy
+from common import OPTIMUM, bowl, logged, noisy
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -175,3 +175,57 @@ def test_simulation_models_and_circuits(name, peers_gap, monkeypatch):
     seeds = range(31 if name == "inventory" else 5)  # Its median is near the bound, so it needs more.
     results = [js.minimize(problem.black_box(seed), problem.x0, seed=seed, **options) for seed in seeds]
     assert np.median([problem.gap(result.x) for result in results]) < peers_gap
+
+
+BEST = np.array([0.2, 0.5, 0.9, 0.03, 0.7])
+LEVELLING = {
+    "bell": lambda z: 1 - np.exp(-z @ z),
+    "narrow bell": lambda z: 1 - np.exp(-1.5 * z @ z),
+    "logistic": lambda z: np.tanh(z @ z / 2),
+    "periodic": lambda z: 1 - np.prod(np.cos(z) ** 2),
+}
+
+
+@pytest.mark.parametrize(
+    ("link", "games"),
+    [("bell", 1), *(pytest.param(link, 5, marks=pytest.mark.slow) for link in LEVELLING)],
+)
+def test_heavy_noise_does_not_drive_it_onto_a_plateau(link, games):
+    def height(x):
+        return LEVELLING[link](x - BEST)
+
+    def make(rng):
+        return lambda x: rng.binomial(games, 0.3 + 0.6 * height(x))
+
+    assert np.median(gaps(make, height, np.zeros(5), budget=10_000)) < height(np.zeros(5)) / 10
+
+
+def test_scouts_find_a_slope_that_noise_hides_at_the_first_width():
+    def share(x):
+        return np.mean((x / 100 - 1) ** 2)
+
+    assert np.median(gaps(lambda rng: lambda x: share(x) + 0.1 * rng.normal(), share, np.zeros(5), budget=2_000)) < 0.01
+
+
+def test_rare_outcomes_keep_the_noise_estimate_near_their_deviation():
+    optimizer, rng, estimates = js.Optimizer(np.zeros(5)), np.random.default_rng(0), []
+    for _ in range(200):
+        optimizer.tell(1.0 * (rng.random(len(optimizer.ask(10))) < 0.1))
+        estimates.append(optimizer.course.head[optimizer.course.machine.places["state.memory.search.levels.noise"]])
+    assert 0.3 / 3 < np.median(estimates[50:]) < 0.3 * 3
+
+
+@pytest.mark.parametrize("spike", [1_000, -1_000])
+def test_one_spike_anywhere_in_a_generation_leaves_a_converged_answer(spike):
+    for call in range(500, 508):
+        fun = logged(lambda x, call=call: bowl(x) + spike * (len(fun.points) == call))  # noqa: B023
+        result = js.minimize(fun, np.zeros(3), budget=530)
+        assert result.success and bowl(result.x) < 1e-12 and abs(result.fun) < 1e-12, call
+
+
+@pytest.mark.parametrize("smallest", [1e-6, 1e-3, 1])
+def test_scales_that_differ_a_millionfold_are_learned(smallest):
+    def fun(x):
+        return np.sum((x / np.geomspace(smallest, 1e6 * smallest, 5) - 1) ** 2)
+
+    assert gaps(lambda rng: fun, fun, np.zeros(5), budget=1_500).max() < 1e-6

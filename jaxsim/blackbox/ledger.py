@@ -146,6 +146,9 @@ class Ledger:
         if isinstance(machine.method, Generations):  # Its next point is the last centre again.
             last_value = head[machine.places["state.memory.last_value"]].item()
             self._past.by_point[machine.point(head, 0).tobytes()] = last_value
+        for step in optimizer.course.steps:
+            for row, value in enumerate(machine.values(step.buffer)[: step.handed].tolist()):
+                self._past.by_point[machine.point(step.buffer, row).tobytes()] = value
 
     def _sum_up_past(self) -> None:
         """Call this before any new measurement joins the history."""
@@ -154,14 +157,12 @@ class Ledger:
             return
         is_default = isinstance(self.optimizer.course.machine.method, Generations)
         at_start = history.at_start + (history.values[:2] if is_default else [])  # Its first two points are the start.
-        past.sites = [
+        sites = [
             witness.Site(history.start, at_start),
-            witness.Site(history.checked, list(history.at_answer)),
+            witness.Site(history.checked, history.at_answer),
             witness.Site(history.best, [history.lowest]),
         ]
-        past.all_values = list(history.values)
-        is_coarse = 2 * len(set(history.values)) < len(history.values)
-        past.is_exact = len(at_start) > 1 and len(set(at_start)) == 1 and not (is_coarse or self._takes_seeds)
+        past.close(sites, history.values, has_seeds=self._takes_seeds)
 
     def _require_same_objective(self, journal: Journal) -> None:
         """Its calls are not the run's: they are neither counted nor kept."""

@@ -10,6 +10,7 @@ _GLITCH = 50
 """One value that lies this many ranges of the others away from them says nothing of the point."""
 _ROUNDING = 1e-12
 _COMPARABLE_SHARE = 0.75
+_PLAINLY_BETTER = 0.99
 
 
 def usable(values: Sequence[float], all_values: Sequence[float]) -> np.ndarray:
@@ -38,7 +39,7 @@ def chance_if_no_worse(answer: np.ndarray, start: np.ndarray) -> float:
     """A one-sided p-value: the smaller of that for the ranks, which heavy tails do not fool, and that for the means.
 
     The means count only if the start was measured about as often. A few values there would miss the rare spikes that
-    many at the answer meet.
+    many at the answer meet. Nor do they count against an answer that is plainly better by ranks.
     """
     if not (answer.size and start.size):
         return 1.0
@@ -49,7 +50,7 @@ def chance_if_no_worse(answer: np.ndarray, start: np.ndarray) -> float:
     size = np.ptp(np.append(answer, start))
     answer, start = (answer - start[0]) / size, (start - start[0]) / size
     by_ranks = float(scipy.stats.mannwhitneyu(answer, start, alternative="greater").pvalue)
-    if start.size < _COMPARABLE_SHARE * answer.size:
+    if start.size < _COMPARABLE_SHARE * answer.size or by_ranks > _PLAINLY_BETTER:
         return by_ranks
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         by_means = scipy.stats.ttest_ind(answer, start, equal_var=False, alternative="greater").pvalue

@@ -21,7 +21,7 @@ _ROUNDING = 1e-9
 """Another machine may change a value by this share of its size."""
 _MOST_REPEATS = 6
 _RANGES_APART = 5
-"""Six values of Gaussian noise lie so many of their ranges from two others less than once in 10,000 times."""
+"""How far the new values at a site must lie from the old ones, in ranges of either."""
 
 
 class Site(NamedTuple):
@@ -43,6 +43,18 @@ class Past:
     is_exact: bool = False
     new_calls: int = 0
 
+    def close(self, sites: list[Site], all_values: Sequence[float], *, has_seeds: bool) -> None:
+        """All the old measurements have been read. The first of the sites is the start."""
+        latest = [Site(np.frombuffer(point), [value]) for point, value in list(self.by_point.items())[-2:]]
+        self.sites = []
+        for site in [*sites, *latest]:
+            is_new = not any(np.array_equal(site.point, other.point) for other in self.sites)
+            if is_new and (values := [value for value in site.values if math.isfinite(value)]):
+                self.sites.append(Site(site.point, values))
+        self.all_values, at_start = list(all_values), sites[0].values
+        is_coarse = 2 * len(set(all_values)) < len(all_values)
+        self.is_exact = len(at_start) > 1 and len(set(at_start)) == 1 and not (is_coarse or has_seeds)
+
     def compare(self, point: np.ndarray, value: float) -> None:
         """Take in a measurement that the run made anyway."""
         self.new_calls += 1
@@ -50,14 +62,19 @@ class Past:
         if math.isclose(old, value, rel_tol=_ROUNDING):
             self.is_in_doubt &= self.all_values.count(old) > _MOST_REPEATS  # Counts agree by chance.
         elif self.is_exact and math.isfinite(old) and math.isfinite(value):
-            self.is_in_doubt, self.sites = True, [Site(point.copy(), [old]), *(self.sites or [])]
+            others = [site for site in self.sites or [] if not np.array_equal(site.point, point)]
+            self.is_in_doubt, self.sites = True, [Site(point.copy(), [old]), *others]
 
     def difference(self, measure: Callable[[np.ndarray, int], float]) -> str | None:
         """Settle any doubt, by calls of `measure(point, number of the repeat)`."""
         sites, self.is_in_doubt = (self.sites or []) if self.is_in_doubt else [], False
+        # One old value may have been a spike. So it takes two that differ, if there are so many.
+        needed = min(2, sum(len(site.values) for site in sites))
         for site in sites:
             if (new := _changed_value(site, functools.partial(measure, site.point), self.all_values)) is not None:
-                return f"it gives {new:.10g} at a point where the saved run measured {site.values[0]:.10g}"
+                needed -= len(site.values)
+                if needed <= 0:
+                    return f"it gives {new:.10g} at a point where the saved run measured {site.values[0]:.10g}"
         return None
 
 
@@ -87,9 +104,7 @@ def _spelled(setting: Any) -> str:
 
 def _changed_value(site: Site, measure: Callable[[int], float], all_values: Sequence[float]) -> float | None:
     """A new value at the site, if the new ones cannot have come from the old objective."""
-    old, new = [value for value in site.values if math.isfinite(value)], list[float]()
-    if not old:
-        return None
+    old, new = site.values, list[float]()
     # Near a minimum of zero, rounding is large beside the value itself.
     rounding = _ROUNDING * max(abs(old[0]), abs(next(filter(math.isfinite, all_values)) - old[0]))
     for count in range(_MOST_REPEATS):

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from jaxsim.methods.adaptive import AdaptiveSPSA
 
 _BAD_SCALE, _ALONG_AN_AXIS = 3.0, 0.9
-"""An offset is rescaled at once if the log of its rises is so far from the usual. Under noise that may be a spike,
-so the offset must also have this cosine to an axis."""
+"""An offset is rescaled at once if the log of its rises is so far from the usual. It must also have this cosine to an
+axis: units belong to coordinates, and elsewhere such a rise is a spike or the steep side of a lopsided valley."""
 _WIDENING = 0.15
 """The most by which the floor changes the width in one generation, as a logarithm."""
 _LONGEST_OFFSET, WIDEST = 8.0, 1e4
@@ -198,7 +198,7 @@ def _stretches(method: "AdaptiveSPSA", search: Search, lesson: Lesson) -> Array:
     excess = jnp.clip(jnp.log((curvatures + doubt) / (usual.curvature + doubt)), -1, 1)
     liveliness = jnp.log((curvatures + slopes + usual.noise) / (usual.curvature + doubt))
     vast_excess = jnp.clip((liveliness - jnp.clip(liveliness, -_BAD_SCALE, _BAD_SCALE)) / 2, -1, 1)
-    vast_excess *= (search.levels.noise == 0) | (abs(lesson.directions).max(1) > _ALONG_AN_AXIS)
+    vast_excess *= abs(lesson.directions).max(1) > _ALONG_AN_AXIS
     stretches = -lesson.clarity * search.gain**0.5 * (method.shape_rate * (excess - excess.mean()) + vast_excess)
     is_too_long = jnp.mean(search.frame.offsets(lesson.directions) ** 2, 1) > (_LONGEST_OFFSET * lesson.scale) ** 2
     return jnp.where(is_too_long, jnp.minimum(stretches, 0), stretches)
