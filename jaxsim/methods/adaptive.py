@@ -28,6 +28,7 @@ class AdaptiveSPSA(MeasuringMethod):
     through each pair gives a slope sᵢ and a curvature cᵢ, and m moves by −γ·Σ(sᵢ/cᵢ)·Auᵢ. Then
       - A is stretched until the curvature is alike in all directions, which undoes ill-conditioning;
       - A narrows where the parabolas mislead, but stays wide enough to see through the noise;
+      - A widens against the noise only where a generation of wider scouts shows that this pays;
       - γ falls from 1 as steps begin to undo each other, and θ, the answer, turns into a mean of the centres.
     Under `simulate` a step is one measurement, and θ moves at the end of each generation.
 

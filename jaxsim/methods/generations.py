@@ -50,7 +50,7 @@ class Probes(NamedTuple):
 
 
 class Generations(MeasuringMethod):
-    """A step measures the last centre again, the centre, and pairs of probes on either side of it."""
+    """A step measures the last centre again, the centre, and pairs of probes, or of scouts, on either side of it."""
 
     method: "AdaptiveSPSA"
     bounds: Bounds | None = None

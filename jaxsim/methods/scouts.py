@@ -19,7 +19,7 @@ _PERIOD = 5
 """While the signal is weak, one generation in so many scouts."""
 _WEAK_SIGNAL = 0.7
 """As a share of the floor. The signal of a search that rests on the floor seldom dips so far."""
-_NEAREST, _FURTHEST = 2.0, 1024.0
+_NEAREST, _NEAR, _FURTHEST = 2.0, 16.0, 1024.0
 """In widths. Scouts go 2, 16, 2, 128, 2, 16, 2 and 1,024 widths out: each reach is half as frequent as the last."""
 _GROWTH = 1.5
 """The power of the width that the curvature must beat: halfway between a cone's, 1, and a parabola's, 2."""
@@ -76,7 +76,7 @@ def _most_widening(method: "AdaptiveSPSA", search: Search, reading: Reading, rea
     """Probes need go no further than the minimum lies. Far scouts that only find walls all round widen nothing."""
     slope, curvature = abs(reading.slopes).mean(), abs(reading.curvatures).mean() + reading.rounding
     distance = jnp.where(reading.wild_share > 0, 0, reach * slope / curvature)
-    allowed = jnp.maximum(distance, jnp.where(reach <= _NEAREST**4, _NEAREST, 1))
+    allowed = jnp.maximum(distance, jnp.where(reach <= _NEAR, _NEAREST, 1))
     width_in_scales = search.frame.width / scale
     is_wide_enough = (signal(method, search.levels, width_in_scales) > 1) | (width_in_scales > WIDEST)
     return jnp.where(is_wide_enough, 1, allowed)
