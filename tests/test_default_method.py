@@ -187,17 +187,21 @@ LEVELLING = {
 
 
 @pytest.mark.parametrize(
-    ("link", "games"),
-    [("bell", 1), *(pytest.param(link, 5, marks=pytest.mark.slow) for link in LEVELLING)],
+    ("link", "games", "bounds"),
+    [
+        ("bell", 1, None),
+        pytest.param("bell", 1, (-10, 10), marks=pytest.mark.slow),
+        *(pytest.param(link, 5, None, marks=pytest.mark.slow) for link in LEVELLING),
+    ],
 )
-def test_heavy_noise_does_not_drive_it_onto_a_plateau(link, games):
+def test_heavy_noise_does_not_drive_it_onto_a_plateau(link, games, bounds):
     def height(x):
         return LEVELLING[link](x - BEST)
 
     def make(rng):
         return lambda x: rng.binomial(games, 0.3 + 0.6 * height(x))
 
-    assert np.median(gaps(make, height, np.zeros(5), budget=10_000)) < height(np.zeros(5)) / 10
+    assert np.median(gaps(make, height, np.zeros(5), budget=10_000, bounds=bounds)) < height(np.zeros(5)) / 10
 
 
 def test_scouts_find_a_slope_that_noise_hides_at_the_first_width():

@@ -124,7 +124,8 @@ class Generations(MeasuringMethod):
         if self.bounds is not None:
             # A coordinate that is squeezed beside a bound still bends as the frame expects, though no probe shows it.
             unseen = (1 - probes.squeeze**2) * (old.frame.offsets(probes.directions) / old.frame.longest) ** 2
-            reading = reading._replace(curvatures=reading.curvatures + reach**2 * old.levels.curvature * unseen.sum(1))
+            expected = scouts.expected_curvature(old.levels, reach)
+            reading = reading._replace(curvatures=reading.curvatures + expected * unseen.sum(1))
         new = advance(self.method, old, probes.directions, reading, scale)
         scouted = scouts.learn(self.method, memory.search, reading, reach, probes.squeeze, scale)
         new = _either(reach > 1, scouted, new)

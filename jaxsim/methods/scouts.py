@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.parabolas import Reading
+from jaxsim.methods.parabolas import Levels, Reading
 from jaxsim.methods.search import WIDEST, Search, clarity, signal
 
 if TYPE_CHECKING:
@@ -37,6 +37,12 @@ def reach(method: "AdaptiveSPSA", search: Search, scale: Array, n: Array) -> Arr
     furthest = jnp.minimum(_NEAREST * lowest_bit**3, _FURTHEST)
     enough = jnp.sqrt(method.curvature_signal * levels.noise / levels.clear_curvature)
     return jnp.where(is_due, jnp.clip(enough, _NEAREST, furthest), 1)
+
+
+def expected_curvature(levels: Levels, reach: Array) -> Array:
+    """On a parabola. Only what is clear is carried far out, since the rest is noise that would pass for a rise."""
+    nearby = jnp.minimum(reach, _NEAREST) ** 2
+    return nearby * levels.curvature + (reach**2 - nearby) * levels.clear_curvature
 
 
 def learn(
