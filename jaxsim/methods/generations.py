@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods import parabolas
+from jaxsim.methods import parabolas, scouts
 from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
 from jaxsim.methods.bounds import Bounds, broadcasting
 from jaxsim.methods.frame import Frame, directions
@@ -36,7 +36,7 @@ class Memory(NamedTuple):
     last_centre: Array
     last_value: Array
     lowest: Array
-    """The lowest value so far. Without noise, its point is the answer."""
+    """The lowest value before any noise showed. Until then, its point is the answer."""
     restarts: Array
     start: Array
     key: Array
@@ -50,7 +50,7 @@ class Probes(NamedTuple):
 
 
 class Generations(MeasuringMethod):
-    """A step measures the last centre again, the centre, and pairs of probes on either side of it."""
+    """A step measures the last centre again, the centre, and pairs of probes, or of scouts, on either side of it."""
 
     method: "AdaptiveSPSA"
     bounds: Bounds | None = None
@@ -83,9 +83,10 @@ class Generations(MeasuringMethod):
     def probes(self, memory: Memory, n: Array) -> Probes:
         search, d = memory.search, memory.start.size
         units = directions(memory.key, n, self.pairs(d), search.path)
-        offsets, middle, squeeze = search.frame.offsets(units), search.centre, jnp.ones_like(search.centre)
+        reach = self._reach(memory, n)
+        offsets, middle, squeeze = reach * search.frame.offsets(units), search.centre, jnp.ones_like(search.centre)
         if self.bounds is not None:
-            middle, squeeze = self.bounds.fit(middle, offsets, _LEAST_SQUEEZE * (1 - search.gain))
+            middle, squeeze = self.bounds.fit(middle, offsets, _LEAST_SQUEEZE * (1 - search.gain) / reach)
         pairs = middle + squeeze * jnp.stack([offsets, -offsets], 1)
         points = jnp.concatenate([memory.last_centre[None], middle[None], pairs.reshape(-1, d)])
         return Probes(points, units, squeeze)
@@ -96,21 +97,26 @@ class Generations(MeasuringMethod):
         limits = jnp.finfo(values.dtype)
         largest = limits.max * limits.eps  # So that no sum overflows.
         values = jnp.where(jnp.isinf(values), jnp.inf, jnp.clip(values, -largest, largest))
-        reading = parabolas.read(values, state.memory.search.levels, self.method.outlier)
-        onward = self._onward(state, memo, values, reading, n)
+        levels, reach = state.memory.search.levels, self._reach(state.memory, n)
+        reading = parabolas.read(values, levels._replace(curvature=reach**2 * levels.curvature), self.method.outlier)
+        onward = self._onward(state, memo, values, reading, reach, n)
         memory = _either(self._has_overshot(state.memory, values), self._retreat(state.memory, values), onward)
-        known = jnp.where(jnp.isnan(values), jnp.inf, values)
+        known = self._credible(values, reading)
         state = self._answered(state.replace(memory=memory), memo.points[known.argmin()], known.min())
         return self._restarted_if_at_rest(state, reading), Info()
 
     def _inset(self, x: Array, width: Array) -> Array:
         return x if self.bounds is None else self.bounds.inset(_ROOM_KEPT * width).clip(x)
 
-    def _scale(self, state: State) -> Array:
-        return jnp.maximum(self.method.radius, rms(state.x - state.memory.start) / 2)
+    def _scale(self, x: Array, memory: Memory) -> Array:
+        """The problem's, as far as the way from the start to x shows it."""
+        return jnp.maximum(self.method.radius, rms(x - memory.start) / 2)
 
-    def _onward(self, state: State, probes: Probes, values: Array, reading: Reading, n: Array) -> Memory:
-        memory, old = state.memory, state.memory.search
+    def _reach(self, memory: Memory, n: Array) -> Array:
+        return scouts.reach(self.method, memory.search, self._scale(memory.search.centre, memory), n)
+
+    def _onward(self, state: State, probes: Probes, values: Array, reading: Reading, reach: Array, n: Array) -> Memory:
+        memory, old, scale = state.memory, state.memory.search, self._scale(state.x, state.memory)
         is_start_twice = (n == 1) & (probes.points[CENTRE] == probes.points[REPEAT]).all()
         difference = abs(values[REPEAT] - jnp.where(is_start_twice, values[CENTRE], memory.last_value))
         noise = parabolas.next_noise(old.levels.noise, difference, values, reading, smoothing_rate(self.method, old))
@@ -118,11 +124,21 @@ class Generations(MeasuringMethod):
         if self.bounds is not None:
             # A coordinate that is squeezed beside a bound still bends as the frame expects, though no probe shows it.
             unseen = (1 - probes.squeeze**2) * (old.frame.offsets(probes.directions) / old.frame.longest) ** 2
-            reading = reading._replace(curvatures=reading.curvatures + old.levels.curvature * unseen.sum(1))
-        new = advance(self.method, old, probes.directions, reading, self._scale(state))
+            expected = scouts.expected_curvature(old.levels, reach)
+            reading = reading._replace(curvatures=reading.curvatures + expected * unseen.sum(1))
+        new = advance(self.method, old, probes.directions, reading, scale)
+        scouted = scouts.learn(self.method, memory.search, reading, reach, probes.squeeze, scale)
+        new = _either(reach > 1, scouted, new)
         if self.bounds is not None:
             new = _within(self.bounds, old, new, probes.squeeze)
         return memory._replace(search=new, last_centre=probes.points[CENTRE], last_value=values[CENTRE])
+
+    def _credible(self, values: Array, reading: Reading) -> Array:
+        """With +inf for those that are missing, and for a glitch far below all the others."""
+        known = jnp.where(jnp.isnan(values), jnp.inf, values)
+        others = jnp.where(jnp.arange(len(known)) == known.argmin(), jnp.inf, known)
+        is_glitch = others.min() - known.min() > self.method.outlier * reading.spread
+        return jnp.where(is_glitch & (reading.spread > 0) & jnp.isfinite(others.min()), others, known)
 
     def _has_overshot(self, memory: Memory, values: Array) -> Array:
         """Whether the new centre failed, or is far above both measurements of the last one."""
@@ -143,13 +159,16 @@ class Generations(MeasuringMethod):
         memory, search, d = state.memory, state.memory.search, state.x.size
         weight = self.method.averaging * search.gain * self.pairs(d) / d
         mean = state.x + weight / jnp.maximum(weight, 1 - search.gain) * (search.centre - state.x)
-        best = jnp.where(lowest < memory.lowest, best, state.x)
-        memory = memory._replace(lowest=jnp.minimum(lowest, memory.lowest))
+        # Noise that shows only after a search has converged is a rare glitch. That search's answer stands till beaten.
+        mean = jnp.where((memory.restarts == 0) | (memory.last_value <= memory.lowest), mean, state.x)
+        is_new_best = (search.levels.noise == 0) & (lowest < memory.lowest)
+        best = jnp.where(is_new_best, best, state.x)
+        memory = memory._replace(lowest=jnp.where(is_new_best, lowest, memory.lowest))
         return state.replace(x=jnp.where(search.levels.noise > 0, mean, best), memory=memory)
 
     def _restarted_if_at_rest(self, state: State, reading: Reading) -> State:
         """A search that has converged can gain nothing more, so the rest of the budget looks further afield."""
-        memory, search, scale = state.memory, state.memory.search, self._scale(state)
+        memory, search, scale = state.memory, state.memory.search, self._scale(state.x, state.memory)
         is_level = reading.is_known.all() & (reading.spread <= _ROUNDINGS_AT_REST * reading.rounding)
         has_closed_in = (search.frame.width < scale) & (search.age >= _AGE_AT_REST)
         fresh = Search.new(self._inset(state.x, scale), scale * 2 ** (1 + memory.restarts % _RESTART_WIDTHS))
@@ -209,5 +228,5 @@ def _merged(now: Search, before: Search, after: Search, lag: Array, share: float
     )
 
 
-def _either(condition: Array, first: Memory, second: Memory) -> Memory:
+def _either(condition: Array, first: PyTree, second: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: a if streams.is_key(a) else jnp.where(condition, a, b), first, second)
