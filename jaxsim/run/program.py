@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxsim.methods.base import MeasuringMethod
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.objectives.varying import at_step
 from jaxsim.parts.base import Fixed
@@ -20,7 +21,7 @@ from jaxsim.run.setup import Calls, Setup
 from jaxsim.tracing.graph import Graph
 from jaxsim.tracing.loops import with_ending_loops
 from jaxsim.tracing.marks import jaxsim_step_key
-from jaxsim.tracing.repeatable import trace_faithfully
+from jaxsim.tracing.reuse import trace_or_reuse
 from jaxsim.tracing.traced import Traced
 from jaxsim.tracing.user_code import read_afresh
 
@@ -66,9 +67,15 @@ def without_start(numbers: Arrays) -> Arrays:
 
 def trace_program(setup: Setup, numbers: Arrays, dtype: np.dtype, *, on_budget: bool) -> Program:
     """The program of runs with these settings. `numbers` are examples of the settings' leaves, by path."""
-    calls_with = functools.partial(_calls, setup, dtype)
     _refuse_negative_powers(setup, numbers, dtype)
-    return trace_faithfully(lambda: _trace(calls_with, numbers, on_budget), setup, dtype)
+    shapes = {path: jax.ShapeDtypeStruct(number.shape, number.dtype) for path, number in numbers.items()}
+    return trace_or_reuse(
+        lambda settings: _trace(functools.partial(_calls, settings, dtype), numbers, on_budget),
+        with_leaves(setup, shapes),
+        variant=on_budget,
+        dtype=dtype,
+        differentiates=not isinstance(setup.method, MeasuringMethod),
+    )
 
 
 def trace_objective(setup: Setup, numbers: Arrays, dtype: np.dtype, program: Program) -> Traced:

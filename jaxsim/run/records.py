@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +14,7 @@ from jaxsim.parts.base import Number, Part, PyTree, describe, static
 _DEFAULT_SAMPLES = 100
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Step:
     """All that is known after step n of one run. A record made with `whole_step=True` is given this."""

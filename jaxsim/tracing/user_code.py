@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 import jax
 import numpy as np
 
+from jaxsim.tracing import kept
 from jaxsim.tracing.graph import Graph, all_constants
 
 _cache_key = jax.make_user_context(None)
@@ -61,6 +62,7 @@ def read_afresh(trace: Callable[[], Result], dtype: Any) -> Result:
         if not _has_stale_data(result.graphs, is_wide=dtype == np.float64):
             return result
         del result
+        kept.clear()
         jax.clear_caches()
         gc.collect()
     raise ValueError(

@@ -1,0 +1,38 @@
+"""What is kept of earlier traces, within a bound on their number and on the data that they hold."""
+
+import collections
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+MOST_ENTRIES = 1_024
+MOST_BYTES = 2**27
+
+_entries: collections.OrderedDict[Hashable, tuple[Any, int]] = collections.OrderedDict()
+"""Each value with its bytes. The least recently used is first."""
+_lock = threading.Lock()
+
+
+def get(name: Hashable) -> Any:
+    """The value of this name, or None."""
+    with _lock:
+        if name not in _entries:
+            return None
+        _entries.move_to_end(name)
+        return _entries[name][0]
+
+
+def put(name: Hashable, value: Any, held_bytes: int = 0) -> None:
+    """Keep a value, at the cost of those that have been unused for longest."""
+    with _lock:
+        _entries[name] = (value, held_bytes)
+        _entries.move_to_end(name)
+        total = sum(size for _, size in _entries.values())
+        while len(_entries) > MOST_ENTRIES or total > MOST_BYTES:
+            _, (_, size) = _entries.popitem(last=False)
+            total -= size
+
+
+def clear() -> None:
+    with _lock:
+        _entries.clear()
