@@ -1,10 +1,10 @@
 """What this process may use of its machine. Under Slurm or Docker, a control group sets that."""
 
+import functools
 import math
 import os
 import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -17,13 +17,16 @@ _users_of_jax: set[int] = set()
 """The ids of this process and of those that it was forked from, if they have computed anything."""
 
 
-def _groups(controller: str) -> Iterator[Path]:
+@functools.cache
+def _groups(root: Path, membership: Path, controller: str) -> list[Path]:
     """The folders of this process's control group and of those around it, in either version of the interface."""
-    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []:
+    folders: list[Path] = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             own = Path(path.lstrip("/"))
-            yield from (CONTROL_GROUPS / controllers / folder for folder in (own, *own.parents))
+            folders += [root / controllers / folder for folder in (own, *own.parents)]
+    return folders
 
 
 def _words(folder: Path, *names: str) -> list[str]:
@@ -32,18 +35,25 @@ def _words(folder: Path, *names: str) -> list[str]:
 
 def cores() -> int:
     """How many cores this process can keep busy."""
-    counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for folder in _groups("cpu"):
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([allowed, *_quotas(CONTROL_GROUPS, MEMBERSHIP)])
+
+
+@functools.cache
+def _quotas(root: Path, membership: Path) -> list[int]:
+    """The limits that control groups set, in cores. They are read once, since every call needs them several times."""
+    quotas = []
+    for folder in _groups(root, membership, "cpu"):
         match _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period] if quota.isdigit():
-                counts.append(math.ceil(int(quota) / int(period)))
-    return min(counts)
+                quotas.append(math.ceil(int(quota) / int(period)))
+    return quotas
 
 
 def free_memory() -> int:
     """How many more bytes this process can take."""
     amounts = [psutil.virtual_memory().available]
-    for folder in _groups("memory"):
+    for folder in _groups(CONTROL_GROUPS, MEMBERSHIP, "memory"):
         match _words(folder, "memory.max", "memory.current", "memory.limit_in_bytes", "memory.usage_in_bytes"):
             case [limit, used] if limit.isdigit():
                 words = _words(folder, "memory.stat")

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
 from jaxsim.tracing.callbacks import calls_python
 from jaxsim.tracing.graph import Graph
+from jaxsim.tracing.kept import once_per_jaxpr
 
 LONGEST_STRETCH = 2**18
 _MOST_STOPS = 4_096
@@ -25,6 +27,8 @@ CALL_OVERHEAD = 5_000
 GPU_CARRY_BYTES = 2**27
 """A tile's carry crosses to a card and back at each call. This much takes a few hundredths of a second."""
 _GPU_SAMPLE_BYTES = 2**27
+Errand = Callable[[], Any]
+_cost_of = once_per_jaxpr(estimate)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,12 +137,15 @@ class Backend:
     trial_name: Hashable = None
     """If `compile` sets this, the code that it names must first agree with the reference, on any number of lanes."""
     tiling: Tiling
+    errands: list[Errand]
+    """Work that must be done soon anyway, and is kept once done. It fills the time in which XLA compiles."""
 
     def __init__(self, program: Program, workload: Workload) -> None:
         self.program, self.workload = program, workload
-        self.cost = estimate(program.step.graph.jaxpr)
+        self.cost = _cost_of(program.step.graph.jaxpr)
         self._step_names = tuple(name_of(graph) for graph in program.graphs[1:])
         self._compiled: dict[Hashable, Any] = {}
+        self.errands = []
 
     def compile(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> None:
         """Get ready for calls like this, or raise if this back end cannot run the program."""
@@ -192,7 +199,7 @@ class Backend:
         """`fn`, which runs the program in a way that `variant` names, compiled for arguments like these."""
         if (variant, device) not in self._compiled:
             name = (self.name, variant, self._step_names)
-            self._compiled[variant, device] = compile_once(name, device, fn, options, *args)
+            self._compiled[variant, device] = compile_once(name, device, fn, options, *args, errands=self.errands)
         return self._compiled[variant, device]
 
     def remembered(self, variant: Hashable, build: Callable[[], Any], *args: Any) -> Any:
@@ -200,17 +207,29 @@ class Backend:
         return cached((self.name, variant, self._step_names, _signature(args)), build)
 
 
-def compile_once(name: Hashable, device: Any, fn: Callable[..., Any], options: Any, *args: Any) -> Any:
+def compile_once(
+    name: Hashable, device: Any, fn: Callable[..., Any], options: Any, *args: Any, errands: Sequence[Errand] = ()
+) -> Any:
     """`fn` compiled for this device and for arguments like these. `name` must say all that it computes."""
 
     def build() -> Any:
         is_cpu = device.platform == "cpu"
         with jax.default_device(device), our_promotion():
             traced = jax.jit(fn, compiler_options=options if is_cpu else None).trace(*shapes_of(args))
-            program = traced.lower().compile()
+            lowered = traced.lower()
+            # Tracing and lowering need Python's lock, and compiling does not. So the errands begin only now.
+            with ThreadPoolExecutor(1) as pool:
+                for errand in errands:  # One that fails is run again where it is needed, and raises there.
+                    pool.submit(_run_errand, errand)
+                program = lowered.compile()
         return leaving_threads_free(program, Graph.of(traced.jaxpr)) if is_cpu else program
 
     return cached((name, device, str(options), _signature(args)), build)
+
+
+def _run_errand(errand: Errand) -> None:
+    with jax.enable_x64(True):
+        errand()
 
 
 @contextlib.contextmanager

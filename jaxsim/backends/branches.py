@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import jax
-from jax.extend.core import JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxsim.compiler.cost import Cost, estimate
 from jaxsim.run.program import Program
 from jaxsim.tracing.graph import Graph, is_choice, is_optional
+from jaxsim.tracing.kept import once_per_jaxpr
 
 
 class _Origin(NamedTuple):
@@ -28,6 +28,16 @@ def cost_within_a_point(program: Program, numbers: Collection[str], swept: Colle
         numbers: The paths of the step's numbers.
         swept: Those that differ between points.
     """
+    graph = program.step.graph
+    constants = [_Origin(sweep=False, run=False) for _ in graph.consts]
+    settings = [_Origin(sweep=path in swept, run=False) for path in sorted(numbers)]
+    carry = [_Origin(sweep=False, run=True) for _ in program.init.shapes]
+    word, tick = _Origin(sweep=False, run=True), _Origin(sweep=False, run=False)
+    return _cost_with_middling_branches(graph.jaxpr, *constants, *settings, *carry, word, tick)
+
+
+@once_per_jaxpr
+def _cost_with_middling_branches(jaxpr: Jaxpr, *inputs: _Origin) -> Cost | None:
     taken: list[JaxprEqn] = []
     choices: list[JaxprEqn] = []
 
@@ -38,14 +48,10 @@ def cost_within_a_point(program: Program, numbers: Collection[str], swept: Colle
         taken.append(eqn)
         return [_origin(args) for _ in eqn.outvars]
 
-    settings = {path: _Origin(sweep=path in swept, run=False) for path in numbers}
-    carry = jax.tree.map(lambda _: _Origin(sweep=False, run=True), program.init.shapes)
-    word, tick = _Origin(sweep=False, run=True), _Origin(sweep=False, run=False)
-    graph = program.step.graph
-    graph(*jax.tree.leaves((settings, carry, word, tick), lambda node: isinstance(node, _Origin)), rule=follow)
+    Graph(jaxpr, consts=[])(*inputs, rule=follow)
     if not choices:
         return None
-    return estimate(graph.jaxpr.replace(eqns=taken, outvars=[var for eqn in taken for var in eqn.outvars]))
+    return estimate(jaxpr.replace(eqns=taken, outvars=[var for eqn in taken for var in eqn.outvars]))
 
 
 def _origin(args: list[Any]) -> _Origin:

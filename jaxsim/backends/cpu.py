@@ -1,11 +1,11 @@
 """The CPU back end: tiles that fit a core's cache, with sin and cos inline."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from jaxsim.backends.base import CALL_OVERHEAD, Inputs, Schedule, Stretch, Tiling, Workload, stretch_for
 from jaxsim.backends.branches import cost_within_a_point
@@ -18,6 +18,8 @@ from jaxsim.compiler.whole import fits_one_kernel
 from jaxsim.host import first_cache_bytes
 from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
+from jaxsim.tracing.graph import Graph
+from jaxsim.tracing.kept import once_per_jaxpr
 
 # The sizes were tuned on Zen 5.
 # Within one kernel, a step's arrays should stay in the L1 cache. That holds 48 KiB on Zen 5, and 32 on Zen 3.
@@ -34,6 +36,11 @@ _TILE_BYTES, _LEAST_STRETCH = 2**19, 1_024  # A call copies its tile, so it shou
 _STRETCH_WORK = 4e9  # A call takes tens or hundreds of milliseconds.
 _BUFFER_BYTES = 2**20
 _DEARER = 2  # Costs are rough, so only such a factor between two of them counts.
+
+
+@once_per_jaxpr
+def _will_fit_one_kernel(jaxpr: Jaxpr) -> bool:
+    return fits_one_kernel(Graph(jaxpr, consts=[]), to_be_rewritten=True)
 
 
 class Cpu(Lanewise):
@@ -69,10 +76,9 @@ class Cpu(Lanewise):
     def compile(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> None:
         if device.platform != "cpu":
             raise NotImplementedError(f"the device is a {device.platform}")
-        with ThreadPoolExecutor(1) as pool:  # Both compile, so they can do so side by side.
-            check = pool.submit(require_assumptions)
-            super().compile(device, inputs, carry, schedule)
-        check.result()
+        self.errands.append(require_assumptions)
+        super().compile(device, inputs, carry, schedule)
+        require_assumptions()
 
     def advance(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> Stretch:
         inline = self.run_loop(device, inputs, carry, schedule, inline_trig=True)
@@ -92,7 +98,7 @@ class Cpu(Lanewise):
         graphs = self.program.graphs[1:]
         data = self.workload.shared_numbers + sum(np.size(const) for graph in graphs for const in graph.consts)
         needs_threads = self.cost.widest >= _THREADED_SIZE and self.workload.lanes < self.workload.workers
-        is_plain = all(fits_one_kernel(graph, to_be_rewritten=True) for graph in graphs)
+        is_plain = all(_will_fit_one_kernel(graph.jaxpr) for graph in graphs)
         return is_plain and data <= _KERNEL_DATA and not needs_threads
 
     def _widest(self, largest: int, itemsize: int) -> int:

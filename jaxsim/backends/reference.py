@@ -65,9 +65,14 @@ class Beginning:
     def __init__(self, program: Program) -> None:
         self.init, self._name = program.init, ("begin", name_of(program.init.graph), *program.init.shapes)
 
-    def __call__(self, device: Any, shared: Arrays, own: Arrays, words: Any) -> Arrays:
-        args = (self.init.graph.consts, shared, own, words)
-        return jax.device_get(compile_once(self._name, device, self._all_runs, safe_options(), *args)(*args))
+    def compile(self, device: Any, inputs: Inputs) -> Any:
+        return compile_once(self._name, device, self._all_runs, safe_options(), *self._arguments(inputs))
+
+    def __call__(self, device: Any, inputs: Inputs) -> Arrays:
+        return jax.device_get(self.compile(device, inputs)(*self._arguments(inputs)))
+
+    def _arguments(self, inputs: Inputs) -> tuple[Any, ...]:
+        return self.init.graph.consts, inputs.shared, inputs.own, inputs.words
 
     def _all_runs(self, constants: list[Any], shared: Arrays, own: Arrays, words: Array) -> Arrays:
         init = self.init.with_constants(constants)

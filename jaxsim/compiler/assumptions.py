@@ -1,6 +1,7 @@
 """Our inline functions and our test for divergence rest on XLA not simplifying them. That is checked, once."""
 
 import functools
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,14 @@ from jaxsim.parts import fastmath
 
 _TOLERANCE = 16  # In ulp.
 _POINTS = np.geomspace(0.3, 900, 64)
+_lock = threading.Lock()
 
 
 def require_assumptions() -> None:
-    if broken := _broken_assumption():
+    """Raise if one of them fails."""
+    with _lock:  # Threads that come together share one check.
+        broken = _broken_assumption()
+    if broken:
         raise NotImplementedError(f"under this XLA and its flags, {broken} is wrong")
 
 

@@ -18,6 +18,7 @@ _SPEED = {"xla_cpu_prefer_vector_width": 512}
 _LESS_UNROLLING = {"xla_backend_optimization_level": 1}
 # Tiles already fill the cores.
 _OWN_THREADS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_USUAL = _GUARD | _STRICT_ARITHMETIC | _SPEED | _LESS_UNROLLING | _OWN_THREADS
 
 
 def jaxlib_before(*version: int) -> bool:
@@ -25,17 +26,20 @@ def jaxlib_before(*version: int) -> bool:
 
 
 @functools.cache
-def _is_known(name: str, value: Any) -> bool:
+def _are_known(*options: tuple[str, Any]) -> bool:
     """Options come and go between releases, and an unknown one is an error."""
     try:
-        jax.jit(lambda x: x, compiler_options={name: value}).lower(np.float32(0)).compile()
+        jax.jit(lambda x: x, compiler_options=dict(options)).lower(np.float32(0)).compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True
 
 
 def _known(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if _is_known(name, value)}
+    """Each test is a compilation, and as a rule one test of all our options will do."""
+    if options.items() <= _USUAL.items() and _are_known(*_USUAL.items()):
+        return dict(options)
+    return {name: value for name, value in options.items() if _are_known((name, value))}
 
 
 def safe_options() -> dict[str, Any]:

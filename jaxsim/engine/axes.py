@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,6 +30,7 @@ class Axis:
     def __len__(self) -> int:
         return len(next(iter(self.values.values())))
 
+    @functools.cached_property
     def coordinates(self) -> dict[str, Any]:
         """For xarray. A number labels its point. Arrays are numbered, and kept whole as `<path>.values`."""
         coords: dict[str, Any] = {self.name: np.arange(len(self))}
@@ -59,6 +62,8 @@ def is_numeric(value: Any) -> bool:
 
 def _stacked(values: list[Any]) -> np.ndarray | None:
     """The values as one array, if they are numbers laid out alike."""
+    if all(type(value) is float for value in values):
+        return np.array(values)
     if not all(map(is_numeric, values)):
         return None
     leaves = list(map(jax.tree.leaves, values))
@@ -111,6 +116,8 @@ def _checked_labels(key: Any, labels: list[Any]) -> list[Any]:
 
 def _plain(path: str, value: Any) -> Any:
     """With Python's numbers and NumPy's arrays in place of lists and of other libraries' types."""
+    if isinstance(value, float) and not math.isnan(value):
+        return float(value)
     value = np.asarray(value) if is_table(value) else lists_as_arrays(value)
     if is_numeric(value) and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(value)):
         raise ValueError(f"The values of {path!r} hold NaN.")

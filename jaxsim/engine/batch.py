@@ -1,6 +1,7 @@
 """Some runs of one group on one back end: this process's tiles, and what they have gathered."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -75,8 +76,10 @@ class Batch:
     def compile(self) -> None:
         """Raise if the back end cannot run this batch."""
         carry = jax.tree.map(lambda like: np.zeros((self.tiling.width, *like.shape), like.dtype), self._like)
-        inputs = _for_steps(self.inputs(self.tiling.tiles[0], self.devices[0]))
-        self.backend.compile(self.devices[0], inputs, carry, self.schedule(0, [], {}))
+        device = self.devices[0]
+        inputs = self.inputs(self.tiling.tiles[0], device)
+        self.backend.errands.append(functools.partial(self._beginning.compile, device, inputs))
+        self.backend.compile(device, _for_steps(inputs), carry, self.schedule(0, [], {}))
 
     @property
     def _like(self) -> Arrays:
@@ -101,7 +104,7 @@ class Batch:
 
     def begin_tile(self, index: int) -> Arrays:
         inputs = self.inputs(self.tiles[index], self._device(index))
-        return self._beginning(self._device(index), inputs.shared, inputs.own, inputs.words)
+        return self._beginning(self._device(index), inputs)
 
     def restore(self, snapshot: Snapshot) -> None:
         self.done, self.is_sampled = snapshot.done, snapshot.done > 0
@@ -176,7 +179,7 @@ class Batch:
         """The inputs and the first carry of up to so many lanes, spread over the first tile."""
         tile, device = self.tiling.tiles[0], self.devices[0]
         inputs = self.inputs(tile, device)
-        carry = self._beginning(device, inputs.shared, inputs.own, inputs.words)
+        carry = self._beginning(device, inputs)
         lanes = np.linspace(0, len(tile) - 1, min(count, len(tile))).round().astype(int)
 
         def chosen(tree: Any) -> Any:
@@ -189,7 +192,7 @@ class Batch:
         device = self.devices[0]
         inputs = self.inputs(self.tiling.tiles[0], device)
         inputs = inputs._replace(shared=change(inputs.shared), own=change(inputs.own))
-        carry = self._beginning(device, inputs.shared, inputs.own, inputs.words)
+        carry = self._beginning(device, inputs)
         after = self.backend.advance(device, _for_steps(inputs), carry, self.schedule(0, [ticks], {}))
         return after.carry["state.x"][0]
 

@@ -19,6 +19,8 @@ from jaxsim.run.setup import View, reading
 from jaxsim.tracing.user_code import new_reading
 
 _USABLE_SHARE = 0.8
+_NEGLIGIBLE_BYTES = 2**20
+"""A job this small is over sooner than the system can say how much memory is free."""
 _COPIES_OF_THE_CARRY = 4
 _LANE_BYTES = 32
 """What a lane takes in the result, beside its carry and its traces."""
@@ -37,8 +39,12 @@ class Output(NamedTuple):
     """Its place in the record's flat array, if it is one entry of a dict."""
 
 
-def outputs_of(plan: Plan) -> dict[str, Output]:
-    outputs = {}
+Outputs = dict[str, Output]
+
+
+def outputs_of(plan: Plan) -> Outputs:
+    """By name, the variables that come from a plan's records."""
+    outputs = Outputs()
     for name in plan.setup.record:
         view, shape = _view_and_shape(plan, name)
         is_flat_view = shape == (view.layout.size,)
@@ -50,10 +56,8 @@ def outputs_of(plan: Plan) -> dict[str, Output]:
             for key, places in named_leaves(entries).items():
                 full_name, columns = f"{name}.{storable(key)}", slice(first, first + places.size)
                 _require_new(full_name, outputs)
-                outputs[full_name], first = (
-                    Output(name, places.shape, _dims(full_name, places.shape), columns),
-                    columns.stop,
-                )
+                outputs[full_name] = Output(name, places.shape, _dims(full_name, places.shape), columns)
+                first = columns.stop
         else:
             _require_new(name, outputs)
             outputs[name] = Output(name, shape, _dims(name, shape))
@@ -77,7 +81,7 @@ def _dims(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(f"{name}_dim{i}" for i in range(len(shape)))
 
 
-def _require_new(name: str, names: dict[str, Output]) -> None:
+def _require_new(name: str, names: Outputs) -> None:
     if name in names:
         raise ValueError(f"The result would have two things named {name!r}. Rename the record.")
 
@@ -90,16 +94,16 @@ def step_axes(request: Request) -> dict[str, tuple[str, np.ndarray]]:
     return {name: ("step" if are_alike else f"{name}_step", each) for name, each in stops.items()}
 
 
-def check_names(plans: list[Plan]) -> None:
+def check_names(plans: list[Plan], outputs: list[Outputs]) -> None:
+    """Refuse a result in which two things would have one name. `outputs` are those of each plan."""
     request = plans[0].request
-    outputs = [outputs_of(plan) for plan in plans]
     own_dims = {dim for each in outputs for output in each.values() for dim in output.dims} - {"coord"}
     names = [
         *{name for each in outputs for name in each},
         *{name for plan in plans for name in plan.program.outline.count_names},
         *{dim for dim, _ in step_axes(request).values()},
         *own_dims,
-        *(name for axis in request.axes for name in axis.coordinates()),
+        *(name for axis in request.axes for name in axis.coordinates),
         *("theta", "diverged", "diverged_at", "run", "coord"),
     ]
     if len({plan.program.outline.layout for plan in plans}) > 1:
@@ -124,7 +128,7 @@ def check_memory(plans: list[Plan]) -> None:
             widest = max(size_in_bytes(plan.program.samples[name].shapes) for plan in plans)
             needs[f"the trace {name!r}"] += request.setup.record[name].most_samples * lanes * widest
         needs["the state of the runs"] += lanes * max(size_in_bytes(plan.program.carry.state.x) for plan in plans)
-    if needs.total() > _USABLE_SHARE * (free := free_memory()):
+    if needs.total() > _NEGLIGIBLE_BYTES and needs.total() > _USABLE_SHARE * (free := free_memory()):
         raise MemoryError(
             f"This needs {needs.total() / 1e9:,.1f} GB, most of it for {needs.most_common(1)[0][0]}, and "
             f"{free / 1e9:,.1f} GB is free. Use fewer runs or sweep points, trace fewer steps or a scalar fn, or keep "

@@ -21,7 +21,7 @@ from jaxsim.run.setup import Setup
 from jaxsim.tracing.traced import Traced
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
     request: Request
     group: Group
@@ -30,11 +30,8 @@ class Plan:
     per_run: Arrays
     """By path, those starts, for each of the request's runs."""
     program: Program
-
-    @functools.cached_property
-    def numbers(self) -> Arrays:
-        """By path, the numbers of the group's first lane."""
-        return _numbers(self.setup, self.request.dtype)
+    numbers: Arrays
+    """By path, the numbers of the group's first lane."""
 
     @functools.cached_property
     def objective(self) -> Traced:
@@ -84,8 +81,10 @@ def make_plans(request: Request) -> list[Plan]:
         if request.on_budget:
             require_opening_fits(program, request.length, type(setup.method).__name__)
         for part in group.split(price_paths(program, numbers)):
-            own_setup = setup if part is group else _with_first_start(part.setup, request.runs)[0]
-            plans.append(Plan(request, part, own_setup, per_run, program))
+            if part is not group:
+                setup, _ = _with_first_start(part.setup, request.runs)
+                numbers = _numbers(setup, request.dtype)
+            plans.append(Plan(request, part, setup, per_run, program, numbers))
     return plans
 
 

@@ -15,7 +15,7 @@ from jaxsim.engine import identity
 from jaxsim.engine.axes import is_numeric
 from jaxsim.engine.batch import Batch, Snapshot
 from jaxsim.engine.budget import endless_error
-from jaxsim.engine.outputs import outputs_of, step_axes
+from jaxsim.engine.outputs import Outputs, step_axes
 from jaxsim.engine.plan import Plan
 from jaxsim.engine.request import Request
 from jaxsim.methods.base import COUNTS
@@ -47,12 +47,12 @@ def provenance() -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, **identity.versions()}
 
 
-def build(plans: list[Plan], batches: list[Batch]) -> xr.Dataset:
+def build(plans: list[Plan], outputs: dict[Plan, Outputs], batches: list[Batch]) -> xr.Dataset:
     request, axes = plans[0].request, step_axes(plans[0].request)
-    pieces = {batch: _pieces(batch.plan, batch.snapshot(), axes) for batch in batches}
+    pieces = {batch: _pieces(batch.plan, outputs[batch.plan], batch.snapshot(), axes) for batch in batches}
     names = dict.fromkeys(name for own in pieces.values() for name in own)
     data = {name: _joined(request, {b: own.pop(name) for b, own in pieces.items() if name in own}) for name in names}
-    coords = {name: coord for axis in request.axes for name, coord in axis.coordinates().items()}
+    coords = {name: coord for axis in request.axes for name, coord in axis.coordinates.items()}
     coords["run"] = np.arange(request.runs.start, request.runs.stop)
     coords["coord"] = np.arange(data["theta"].sizes["coord"])
     for dim, stops in axes.values():
@@ -72,7 +72,7 @@ def build(plans: list[Plan], batches: list[Batch]) -> xr.Dataset:
     return xr.Dataset(data, coords, attrs)
 
 
-def _pieces(plan: Plan, snapshot: Snapshot, axes: StepAxes) -> dict[str, Piece]:
+def _pieces(plan: Plan, outputs: Outputs, snapshot: Snapshot, axes: StepAxes) -> dict[str, Piece]:
     request, carry = plan.request, from_arrays(plan.program.carry, snapshot.carry)
     diverged, taken = np.asarray(carry.diverged), np.asarray(carry.taken, np.int64)
     if carry.next_due is not None and np.any(~diverged & (carry.next_due <= request.length)):
@@ -97,7 +97,7 @@ def _pieces(plan: Plan, snapshot: Snapshot, axes: StepAxes) -> dict[str, Piece]:
             with new_reading():
                 finish = jax.vmap(functools.partial(finished, record), (0, 0 if request.on_budget else None))
                 values[name] = _infinite_where(is_lost, np.asarray(finish(carry.totals[name], clock)))
-    for name, output in outputs_of(plan).items():
+    for name, output in outputs.items():
         array, step_dim = values[output.record], axes[output.record][:1] if output.record in axes else ()
         if output.columns is not None:
             array = array[..., output.columns].reshape(*array.shape[:-1], *output.shape)

@@ -10,7 +10,7 @@ import xarray as xr
 from jaxsim.engine import driver, hosts, results
 from jaxsim.engine.checkpoint import open_checkpoint
 from jaxsim.engine.choice import Job, check_backend, make_batches
-from jaxsim.engine.outputs import check_memory, check_names
+from jaxsim.engine.outputs import check_memory, check_names, outputs_of
 from jaxsim.engine.plan import make_plans
 from jaxsim.engine.request import make_request
 from jaxsim.host import refuse_forked_process
@@ -81,7 +81,8 @@ def simulate(
         request = make_request(method, objective, theta0, **sizes, seed=seed, sweep=sweep, record=record, dtype=dtype)
         plans = make_plans(request)
         check_memory(plans)
-        check_names(plans)
+        outputs = {plan: outputs_of(plan) for plan in plans}
+        check_names(plans, list(outputs.values()))
         hosts.require_same("their seed or sizes", [request.seed, request.runs.stop, request.length, len(plans)])
         jobs = store.jobs(plans) if store else [Job(plan, request.runs) for plan in plans]
         batches = make_batches(jobs, backend, devices or jax.local_devices())
@@ -91,6 +92,6 @@ def simulate(
         if store and fresh:
             store.save(batches)  # A path that cannot be written fails now, not after an hour.
         driver.drive(batches, (lambda: store.save(batches)) if store else None, checkpoint_every, progress)
-        result = results.build(plans, batches)
+        result = results.build(plans, outputs, batches)
     results.announce(result, batches)
     return result

@@ -11,6 +11,7 @@ from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxsim.tracing.graph import Graph, all_equations, call_in_place_of, live_equations, variables, with_each_equation
+from jaxsim.tracing.kept import once_per_jaxpr
 
 _WORD = np.dtype(np.uint32)
 
@@ -20,12 +21,19 @@ def _is_callback(eqn: JaxprEqn) -> bool:
 
 
 def callbacks_of(graph: Graph) -> list[Any]:
+    if not calls_python(graph):
+        return []
     return [eqn.params["callback"] for eqn in all_equations(graph.jaxpr) if _is_callback(eqn)]
 
 
 def calls_python(graph: Graph) -> bool:
     """Whether the program does more than its text says."""
-    return any(_is_callback(eqn) or eqn.effects for eqn in all_equations(graph.jaxpr))
+    return _calls_python(graph.jaxpr)
+
+
+@once_per_jaxpr
+def _calls_python(jaxpr: Jaxpr) -> bool:
+    return any(_is_callback(eqn) or eqn.effects for eqn in all_equations(jaxpr))
 
 
 def refuse_sourceless_callbacks(graph: Graph) -> None:

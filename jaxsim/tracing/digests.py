@@ -1,5 +1,6 @@
 """Short names for arrays and programs that are the same in every process."""
 
+import functools
 import hashlib
 from typing import Any
 
@@ -9,14 +10,23 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxsim.parts.streams import plain_leaves
 from jaxsim.tracing.graph import CALLS, Graph
 
+_MOST_TYPES = 1_024
+
 
 def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def array_digest(value: Any) -> str:
-    array = np.asarray(plain_leaves(value)[0])
-    return f"{array.dtype}{list(array.shape)}:{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
+    is_plain = isinstance(value, np.ndarray | np.generic | int | float)
+    array = np.asarray(value if is_plain else plain_leaves(value)[0])
+    return f"{_text_of(array.dtype)}{list(array.shape)}:{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
+
+
+@functools.lru_cache(_MOST_TYPES, typed=True)
+def _text_of(kind: Any) -> str:
+    """The text of a dtype, or of the type of a program's variable. Both are slow to spell, and few differ."""
+    return str(kind) if isinstance(kind, np.dtype) else kind.str_short()
 
 
 def digest(graph: Graph, *, consts: bool) -> str:
@@ -35,7 +45,7 @@ def _operations_digest(graph: Graph) -> str:
 
     def name(atom: Any) -> str:
         value = array_digest(atom.val) if isinstance(atom, Literal) else numbers.setdefault(atom, len(numbers))
-        return f"{value}:{atom.aval.str_short()}"
+        return f"{value}:{_text_of(atom.aval)}"
 
     words = list(map(name, graph.inputs))
     for eqn in graph.jaxpr.eqns:

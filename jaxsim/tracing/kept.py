@@ -1,9 +1,15 @@
 """What is kept of earlier traces, within a bound on their number and on the data that they hold."""
 
 import collections
+import functools
 import threading
-from collections.abc import Hashable
-from typing import Any
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from jax.extend.core import Jaxpr
+
+Fact = TypeVar("Fact")
 
 MOST_ENTRIES = 1_024
 MOST_BYTES = 2**27
@@ -36,3 +42,17 @@ def put(name: Hashable, value: Any, held_bytes: int = 0) -> None:
 def clear() -> None:
     with _lock:
         _entries.clear()
+
+
+def once_per_jaxpr(find: Callable[..., Fact]) -> Callable[..., Fact]:
+    """`find(jaxpr, *others)`, with each answer kept for as long as its jaxpr lives. It must not refer to the jaxpr."""
+    answers = weakref.WeakKeyDictionary[Jaxpr, dict[Hashable, Fact]]()
+
+    @functools.wraps(find)
+    def find_once(jaxpr: Jaxpr, *others: Hashable) -> Fact:
+        known = answers.setdefault(jaxpr, {})
+        if others not in known:
+            known[others] = find(jaxpr, *others)
+        return known[others]
+
+    return find_once

@@ -77,7 +77,7 @@ def _has_stale_data(graphs: Sequence[Graph], *, is_wide: bool) -> bool:
     if not shapes:
         return False
     # JAX finds its copies through weak references to their sources, and so can we.
-    referents = (item() for item in gc.get_objects() if type(item) is weakref.ref)
+    referents = [item() for item in gc.get_objects() if type(item) is weakref.ref]
     sources = [source for source in referents if type(source) is np.ndarray and source.shape in shapes]
     with jax.enable_x64(is_wide):
         return any(_is_stale(source, arrays) for source in sources)
