@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 import jax
 import numpy as np
 
+from jaxsim.tracing import kept
 from jaxsim.tracing.graph import Graph, all_constants
 
 _cache_key = jax.make_user_context(None)
@@ -61,6 +62,7 @@ def read_afresh(trace: Callable[[], Result], dtype: Any) -> Result:
         if not _has_stale_data(result.graphs, is_wide=dtype == np.float64):
             return result
         del result
+        kept.clear()
         jax.clear_caches()
         gc.collect()
     raise ValueError(
@@ -75,7 +77,7 @@ def _has_stale_data(graphs: Sequence[Graph], *, is_wide: bool) -> bool:
     if not shapes:
         return False
     # JAX finds its copies through weak references to their sources, and so can we.
-    referents = (item() for item in gc.get_objects() if type(item) is weakref.ref)
+    referents = [item() for item in gc.get_objects() if type(item) is weakref.ref]
     sources = [source for source in referents if type(source) is np.ndarray and source.shape in shapes]
     with jax.enable_x64(is_wide):
         return any(_is_stale(source, arrays) for source in sources)
