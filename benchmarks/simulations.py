@@ -1,7 +1,7 @@
 """2SPSA on the objectives that users bring, beside plain `jit(vmap(scan))` and, for two of them, beside C.
 
-Times are nanoseconds for one step of one run, from the best of three warm calls of about half a second. jaxsim's include
-all that `simulate` does. The peers' mean iterates are checked against ours. Arguments choose rows by name.
+Times are nanoseconds for one step of one run, from the best of three warm calls of about half a second. jaxsim's
+include all that `simulate` does. The peers' mean iterates are checked against ours. Arguments choose rows by name.
 """
 
 import sys

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxsim as js
-from jaxsim.methods import evolution
+from jaxsim.methods.baselines import evolution
 from jaxsim.objectives.base import Occasion
 from jaxsim.parts import streams
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import jaxsim as js
 from jaxsim.blackbox import verdict
-from jaxsim.methods import frame, parabolas
+from jaxsim.methods.adaptive import frame, parabolas
 
 FAR = np.full(5, 3.0)
 

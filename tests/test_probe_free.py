@@ -6,7 +6,7 @@ import pytest
 from common import assert_mean, diagnostic, square
 
 import jaxsim as js
-from jaxsim.methods import probe_free
+from jaxsim.methods.rays import probe_free
 
 PERSISTENT = js.Persistent(0.7)
 

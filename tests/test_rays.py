@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import jaxsim as js
-from jaxsim.methods.ridge import Slopes
+from jaxsim.methods.rays.ridge import Slopes
 
 FACTOR = np.random.default_rng(0).normal(size=(5, 5))
 H, START = FACTOR @ FACTOR.T, np.arange(1.0, 6)

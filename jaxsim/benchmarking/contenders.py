@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import optax
 
-from jaxsim.methods.adaptive import AdaptiveSPSA
+from jaxsim.methods.adaptive.method import AdaptiveSPSA
 from jaxsim.methods.base import Method
+from jaxsim.methods.baselines.evolution import Evosax, plain_name, strategies
 from jaxsim.methods.descent import Optax
-from jaxsim.methods.differences import FiniteDifferences, SecondOrderSPSA
-from jaxsim.methods.evolution import Evosax, plain_name, strategies
-from jaxsim.methods.operational import OperationalRay
-from jaxsim.methods.posterior import PosteriorRay
-from jaxsim.methods.pursuit import RandomPursuit
-from jaxsim.methods.spsa import SPSA1, SPSA2
-from jaxsim.methods.steered import SteeredRay
+from jaxsim.methods.rays.operational import OperationalRay
+from jaxsim.methods.rays.posterior import PosteriorRay
+from jaxsim.methods.rays.pursuit import RandomPursuit
+from jaxsim.methods.rays.steered import SteeredRay
+from jaxsim.methods.spsa.differences import FiniteDifferences, SecondOrderSPSA
+from jaxsim.methods.spsa.simultaneous import SPSA1, SPSA2
 from jaxsim.parts.base import describe
 from jaxsim.parts.exploration import Rademacher
 

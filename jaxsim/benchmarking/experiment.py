@@ -18,7 +18,7 @@ from jaxsim.benchmarking.values import Judge
 from jaxsim.engine.results import RunWarning
 from jaxsim.engine.simulate import simulate
 from jaxsim.methods.base import Method
-from jaxsim.methods.spsa import SPSA2
+from jaxsim.methods.spsa.simultaneous import SPSA2
 from jaxsim.objectives.bbob import BBOB
 from jaxsim.parts.base import describe, whole
 from jaxsim.parts.exploration import Rademacher

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.methods.bounds import Bounds
+from jaxsim.methods.adaptive.bounds import Bounds
 
 _START_PER_SCALE, _WIDTH_PER_SCALE = 10, 4
 _MARGIN = 1 / 8

@@ -11,7 +11,7 @@ import numpy as np
 from jaxsim.blackbox import verdict
 from jaxsim.blackbox.course import Finished
 from jaxsim.blackbox.ledger import Ledger
-from jaxsim.methods.generations import Generations
+from jaxsim.methods.adaptive.generations import Generations
 
 _MOST_FAILURES_IN_A_ROW = 200
 _RUNAWAY = 1e15

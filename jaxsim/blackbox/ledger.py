@@ -17,7 +17,7 @@ from jaxsim.blackbox.journal import Journal
 from jaxsim.blackbox.optimizer import Optimizer
 from jaxsim.blackbox.values import as_value
 from jaxsim.blackbox.workers import Calls
-from jaxsim.methods.generations import Generations
+from jaxsim.methods.adaptive.generations import Generations
 
 _KEPT_ANSWERS = 200
 _SECONDS_BETWEEN_SAVES = 30.0

@@ -15,12 +15,12 @@ from jaxsim.compiler.cache import cached, name_of
 from jaxsim.compiler.options import cpu_options
 from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.host import refuse_forked_process
-from jaxsim.methods.adaptive import AdaptiveSPSA
+from jaxsim.methods.adaptive.bounds import broadcasting
+from jaxsim.methods.adaptive.generations import Generations
+from jaxsim.methods.adaptive.method import AdaptiveSPSA
 from jaxsim.methods.base import Exchange, Info, Measured, MeasuringMethod, State
-from jaxsim.methods.bounds import broadcasting
-from jaxsim.methods.differences import Differencing
-from jaxsim.methods.generations import Generations
-from jaxsim.methods.spsa import SPSA
+from jaxsim.methods.spsa.differences import Differencing
+from jaxsim.methods.spsa.simultaneous import SPSA
 from jaxsim.parts import streams
 from jaxsim.parts.base import check_parts, describe
 from jaxsim.parts.layout import Layout

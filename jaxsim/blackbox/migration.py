@@ -14,10 +14,10 @@ import numpy as np
 from jaxsim.blackbox.box import fold
 from jaxsim.blackbox.course import Course, Progress, Step, Ticket
 from jaxsim.blackbox.machine import Machine
-from jaxsim.methods import migration
-from jaxsim.methods.adaptive import AdaptiveSPSA
+from jaxsim.methods.adaptive import migration
+from jaxsim.methods.adaptive.generations import Generations
+from jaxsim.methods.adaptive.method import AdaptiveSPSA
 from jaxsim.methods.base import MeasuringMethod
-from jaxsim.methods.generations import Generations
 from jaxsim.parts import streams
 from jaxsim.parts.base import describe
 from jaxsim.parts.names import to_arrays

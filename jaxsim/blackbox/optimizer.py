@@ -14,7 +14,7 @@ from jaxsim.blackbox.course import Course, Progress, Ticket
 from jaxsim.blackbox.machine import machine_for
 from jaxsim.blackbox.space import Space
 from jaxsim.blackbox.values import as_value
-from jaxsim.methods.adaptive import AdaptiveSPSA
+from jaxsim.methods.adaptive.method import AdaptiveSPSA
 from jaxsim.methods.base import MeasuringMethod, State
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree, whole

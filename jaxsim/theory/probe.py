@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.methods.descent import is_optimizer
-from jaxsim.methods.spsa import SPSA
+from jaxsim.methods.spsa.simultaneous import SPSA
 from jaxsim.objectives.base import Function, Noisy, RandomObjective, Stateful, Stochastic, noise_free
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.objectives.varying import is_time_varying

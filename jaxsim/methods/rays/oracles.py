@@ -21,7 +21,7 @@ from jaxsim.methods.geometry import (
     slope_along,
     slope_and_curvature,
 )
-from jaxsim.methods.world import RayMethod, move, next_offer, own_memory
+from jaxsim.methods.rays.world import RayMethod, move, next_offer, own_memory
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts import streams
 from jaxsim.parts.base import Number, static

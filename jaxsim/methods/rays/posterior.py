@@ -5,10 +5,10 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.causal import CausalRay, Survey
 from jaxsim.methods.geometry import NO_CURVATURE, line_minimum
-from jaxsim.methods.probing import difference, differences, probe_offset, random_directions, star
-from jaxsim.methods.ridge import Slopes
+from jaxsim.methods.rays.causal import CausalRay, Survey
+from jaxsim.methods.rays.probing import difference, differences, probe_offset, random_directions, star
+from jaxsim.methods.rays.ridge import Slopes
 from jaxsim.parts.base import Number, static
 from jaxsim.parts.directions import has_isotropic_covariance
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State
-from jaxsim.methods.world import Offer, RayMethod, move, next_offer, own_memory, with_own_memory
+from jaxsim.methods.rays.world import Offer, RayMethod, move, next_offer, own_memory, with_own_memory
 from jaxsim.parts.base import Number
 
 _LIMIT_FACTOR = 4

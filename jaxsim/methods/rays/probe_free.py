@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.causal import CausalRay
-from jaxsim.methods.probing import difference
+from jaxsim.methods.rays.causal import CausalRay
+from jaxsim.methods.rays.probing import difference
 from jaxsim.parts.base import Number
 
 _FIRST_REACH = 0.1

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.methods.base import Exchange, Info, Proposal, State
-from jaxsim.methods.spsa import Probing, remembering
+from jaxsim.methods.spsa.simultaneous import Probing, remembering
 from jaxsim.parts.base import Number, PyTree, describe, static
 from jaxsim.parts.exploration import Exploration, Rademacher
 

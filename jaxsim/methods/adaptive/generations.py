@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods import parabolas, scouts
+from jaxsim.methods.adaptive import parabolas, scouts
+from jaxsim.methods.adaptive.bounds import Bounds, broadcasting
+from jaxsim.methods.adaptive.frame import Frame, directions
+from jaxsim.methods.adaptive.parabolas import CENTRE, FIRST_PROBE, REPEAT, Reading
+from jaxsim.methods.adaptive.search import Search, advance, pace, rms, smoothing_rate
 from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
-from jaxsim.methods.bounds import Bounds, broadcasting
-from jaxsim.methods.frame import Frame, directions
-from jaxsim.methods.parabolas import CENTRE, FIRST_PROBE, REPEAT, Reading
-from jaxsim.methods.search import Search, advance, pace, rms, smoothing_rate
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree
 
 if TYPE_CHECKING:
-    from jaxsim.methods.adaptive import AdaptiveSPSA
+    from jaxsim.methods.adaptive.method import AdaptiveSPSA
 
 _ROOM_KEPT = 0.1
 """The share of its distance to a bound that a step leaves, and of a width that a first centre keeps from one."""

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods import generations, migration
+from jaxsim.methods.adaptive import generations, migration
+from jaxsim.methods.adaptive.generations import Generations, Probes
 from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
-from jaxsim.methods.generations import Generations, Probes
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.base import Number, PyTree, static
 

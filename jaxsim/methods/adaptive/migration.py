@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.frame import FULL_UP_TO, Frame
-from jaxsim.methods.generations import Memory
-from jaxsim.methods.parabolas import Levels
-from jaxsim.methods.search import Search
+from jaxsim.methods.adaptive.frame import FULL_UP_TO, Frame
+from jaxsim.methods.adaptive.generations import Memory
+from jaxsim.methods.adaptive.parabolas import Levels
+from jaxsim.methods.adaptive.search import Search
 
 _SETTLED_AGE = 4
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods import parabolas
-from jaxsim.methods.frame import Frame
-from jaxsim.methods.parabolas import Levels, Reading
+from jaxsim.methods.adaptive import parabolas
+from jaxsim.methods.adaptive.frame import Frame
+from jaxsim.methods.adaptive.parabolas import Levels, Reading
 
 if TYPE_CHECKING:
-    from jaxsim.methods.adaptive import AdaptiveSPSA
+    from jaxsim.methods.adaptive.method import AdaptiveSPSA
 
 _BAD_SCALE, _ALONG_AN_AXIS = 3.0, 0.9
 """An offset is rescaled at once if the log of its rises is so far from the usual. It must also have this cosine to an

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.methods.causal import CausalRay, Survey
-from jaxsim.methods.probing import difference, differences, random_directions, star
-from jaxsim.methods.ridge import NOWHERE, Slopes
+from jaxsim.methods.rays.causal import CausalRay, Survey
+from jaxsim.methods.rays.probing import difference, differences, random_directions, star
+from jaxsim.methods.rays.ridge import NOWHERE, Slopes
 from jaxsim.parts.base import Number, static
 from jaxsim.parts.schedules import Schedule, check_schedule, value_at
 

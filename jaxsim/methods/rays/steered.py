@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.methods.causal import CausalRay, Survey
 from jaxsim.methods.geometry import orthonormal_rows
-from jaxsim.methods.probing import differences, random_directions, star
+from jaxsim.methods.rays.causal import CausalRay, Survey
+from jaxsim.methods.rays.probing import differences, random_directions, star
 from jaxsim.parts.base import Number, static
 from jaxsim.parts.directions import has_isotropic_covariance
 from jaxsim.parts.exploration import Independent

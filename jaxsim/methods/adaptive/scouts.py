@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.parabolas import Levels, Reading
-from jaxsim.methods.search import WIDEST, Search, clarity, signal
+from jaxsim.methods.adaptive.parabolas import Levels, Reading
+from jaxsim.methods.adaptive.search import WIDEST, Search, clarity, signal
 
 if TYPE_CHECKING:
-    from jaxsim.methods.adaptive import AdaptiveSPSA
+    from jaxsim.methods.adaptive.method import AdaptiveSPSA
 
 _PERIOD = 5
 """While the signal is weak, one generation in so many scouts."""

@@ -1,0 +1,1 @@
+"""Methods of other families, to compare with."""

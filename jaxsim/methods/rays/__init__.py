@@ -1,0 +1,1 @@
+"""Methods that move only forwards, along directions that the world offers."""

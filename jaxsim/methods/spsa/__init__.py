@@ -1,0 +1,1 @@
+"""Methods that estimate the gradient from measurements at perturbed points."""
