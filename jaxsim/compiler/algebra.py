@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.tracing.graph import shape_of, size_of
+from jaxsim.tracing.graph import dtype_of, shape_of, size_of
 
 REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_sum": lax.add,
@@ -20,7 +20,7 @@ REDUCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "reduce_or": lax.bitwise_or,
 }
 _FAN_IN = 8  # XLA fuses a value into at most 15 uses.
-_SMALL_PRODUCT = 128
+_SMALL_PRODUCT = 1_024
 _SMALL_SYSTEM = 8
 
 
@@ -62,8 +62,24 @@ def is_small_product(eqn: JaxprEqn) -> bool:
 
 def multiply_and_fold(eqn: JaxprEqn, left: Array, right: Array) -> Array:
     """A dot_general as a product and a sum, which can fuse with their neighbours."""
+    (left_axes, right_axes), (batch_axes, _) = eqn.params["dimension_numbers"]
+    if len(left_axes) == 1 and not batch_axes and 0 < left.shape[left_axes[0]] <= _FAN_IN:
+        dtype = dtype_of(eqn.outvars[0])
+        return _sum_of_outer_products(left.astype(dtype), left_axes[0], right.astype(dtype), right_axes[0])
     terms, summed_axes = terms_of_product(eqn, left, right)
     return fold(terms, summed_axes, jnp.add)  # For flags, + is `or`.
+
+
+def _sum_of_outer_products(left: Array, left_axis: int, right: Array, right_axis: int) -> Array:
+    """A product over a short axis. It needs no transpose, which XLA would store."""
+    terms = []
+    for index in range(left.shape[left_axis]):
+        column = lax.index_in_dim(left, index, left_axis, keepdims=False)
+        row = lax.index_in_dim(right, index, right_axis, keepdims=False)
+        shape = column.shape + row.shape
+        column = lax.broadcast_in_dim(column, shape, range(column.ndim))
+        terms.append(column * jnp.broadcast_to(row, shape))
+    return functools.reduce(jnp.add, terms)
 
 
 def terms_of_product(eqn: JaxprEqn, left: Array, right: Array) -> tuple[Array, range]:

@@ -12,7 +12,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxsim.compiler.fusion import fence, stage
 from jaxsim.compiler.lanes import Lanes, pick, spread, varies
-from jaxsim.tracing.flow import Scan, While
+from jaxsim.tracing.flow import Scan, While, reached_state
 from jaxsim.tracing.graph import Graph, is_optional, reached
 from jaxsim.tracing.traced import Traced
 
@@ -114,10 +114,4 @@ class Control:
 
 def _varying_state(body: Graph, fixed: list[Any], first: list[Any], rows: Sequence[Any] = ()) -> list[bool]:
     """For each entry of a loop's state, whether it may differ between lanes after any number of trips."""
-    flags = list(map(varies, first))
-    while True:
-        touched = reached(body, [*map(varies, fixed), *flags, *map(varies, rows)])
-        wider = [was or now for was, now in zip(flags, touched, strict=False)]
-        if wider == flags:
-            return flags
-        flags = wider
+    return reached_state(body, list(map(varies, fixed)), list(map(varies, first)), list(map(varies, rows)))

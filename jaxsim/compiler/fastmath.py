@@ -1,6 +1,6 @@
-"""sin, cos, log and powers as inline polynomials, which XLA vectorises on CPU. Its own are mostly library calls.
+"""Functions as inline polynomials, which XLA vectorises on CPU. Its own are mostly library calls.
 
-sin, cos and log1p are within 3 ulp of the true value.
+sin, cos and log1p are within 3 ulp of the true value, and erf_inv within 8.
 log and powers are carried to extra precision, since users round them: floor(2.0**4) must be 16.
 """
 
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsim.parts.series import ATANH, SINE, as_bits, near_one, odd_series, polynomial, positive_log
+from jaxsim.parts.series import ATANH, SINE, as_bits, log_of_parts, near_one, odd_series, polynomial, positive_log
 
 FLOATS = (np.float32, np.float64)
 """The types that these functions take."""
@@ -28,7 +28,43 @@ _EXP = tuple(1 / math.factorial(order) for order in range(2, 15))
 _EXPONENT_BIAS = 1023
 _LARGEST_EXPONENT = 1e3
 """Past this, exp is 0 or infinite in any float."""
-TRIG_LIMIT = {4: 1e4, 8: 3e6}  # By the size of a float in bytes, like π above.
+TRIG_LIMIT = {4: 1e4, 8: 3e6}
+"""The largest angle for sin and cos, by the size of a float in bytes, like π above."""
+# erf⁻¹(x) = x·P(w)/Q(w), with w = −log(1 − x²) ≤ 36.1. A least-squares fit, with a relative error under 10⁻¹⁶.
+_ERF_INV_NUMERATOR = (
+    0.886226925452758,
+    0.3721488083004477,
+    0.10756645112340818,
+    0.02255359587602879,
+    0.003631486903381117,
+    0.00046703870658004905,
+    4.851919322299809e-05,
+    4.102530928320206e-06,
+    2.86154623811214e-07,
+    1.672903036850634e-08,
+    8.104385416838087e-10,
+    2.8251446503376743e-11,
+    1.1193948666658626e-12,
+    1.4707824792413678e-14,
+    3.363858271489351e-17,
+)
+_ERF_INV_DENOMINATOR = (
+    1.0,
+    0.15812557454650275,
+    0.06694652696462812,
+    0.008496629671167285,
+    0.0015619554110869475,
+    0.0001539962854172707,
+    1.554057778732419e-05,
+    1.1580468425371877e-06,
+    7.188540261907832e-08,
+    4.076125177112581e-09,
+    1.5089944388175353e-10,
+    6.172110886008044e-12,
+    1.5568978477977692e-13,
+    9.170369877704518e-16,
+    5.546759419432562e-19,
+)
 
 
 def _shifter(x: Array) -> float:
@@ -86,9 +122,19 @@ def log(x: Array) -> Array:
 
 
 def log1p(x: Array) -> Array:
-    """log(1 + x), corrected for what the sum rounded away."""
-    u = 1 + x
-    return _with_log_edges(u, positive_log(u)) + jnp.where((u > 0) & (u < 4), (x + (1 - u)) / u, 0)
+    """log(1 + x) for any float64."""
+    total = 1 + x
+    exponent, f = near_one(total)
+    f = jnp.where(exponent == 0, x, f)  # Near 1, what the sum rounds away would matter.
+    return _with_log_edges(total, log_of_parts(exponent, f))
+
+
+def erf_inv(x: Array) -> Array:
+    """The inverse of erf for any float64. `jax.random.normal` spends most of its time on this."""
+    room = (1 - x) * (1 + x)
+    w = -positive_log(room)
+    value = x * (polynomial(w, _ERF_INV_NUMERATOR) / jnp.asarray(polynomial(w, _ERF_INV_DENOMINATOR)))
+    return jnp.where(room > 0, value, x * jnp.where(room == 0, jnp.inf, jnp.nan))
 
 
 def _with_log_edges(x: Array, value: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler import fastmath, keys
+from jaxsim.compiler import fastmath, keys, pieces
 from jaxsim.compiler.algebra import fold, is_finite
 from jaxsim.compiler.substitutes import on_any_device, on_cpu
 from jaxsim.parts.streams import Stream
@@ -62,6 +62,8 @@ class _Rewriter:
             return [self._all_finite(args)]
         if is_choice(eqn):
             return self._choice(eqn, args)
+        if name == "scan" and self.cpu and pieces.rebuilds_its_state(eqn):
+            return instead(functools.partial(pieces.scan_in_pieces, eqn), eqn, args, self)
         if name == "scan":
             return self._scan(Scan.of(eqn, list(map(keys.in_full, args))))
         if name == "while":

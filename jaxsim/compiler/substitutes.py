@@ -52,7 +52,7 @@ def on_cpu(eqn: JaxprEqn, args: list[Any], rule: Rule) -> Sequence[Any] | None:
         return instead(functools.partial(small_solve, eqn), eqn, args, rule)
     if name == "convert_element_type" and dtype == np.float32 and eqn.params["new_dtype"] == np.float64:
         return bind(eqn, [lax.optimization_barrier(args[0])])  # The widest type in a kernel sets its vector length.
-    if name in ("log", "log1p") and dtype == np.float64:
+    if name in ("log", "log1p", "erf_inv") and dtype == np.float64:
         return [getattr(fastmath, name)(jnp.asarray(args[0], dtype))]
     return None
 

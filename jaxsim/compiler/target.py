@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from jaxsim.compiler.ahead import with_words_ahead
 from jaxsim.compiler.batcher import Batcher
 from jaxsim.compiler.fusion import stage
 from jaxsim.compiler.lanes import Lanes, spread, varies
@@ -36,9 +37,10 @@ class Target:
         """
         args = (fixed, *like)
         one_run = Traced.of(fn, *jax.tree.map(_one_lane, args, is_leaf=varies))
+        graph = with_words_ahead(one_run.graph, len(jax.tree.leaves(fixed)))
 
         def all_lanes(*args: PyTree) -> list[Array]:
-            outs = one_run.graph(*jax.tree.leaves(args, is_leaf=varies), rule=Batcher(self.width, self.cpu))
+            outs = graph(*jax.tree.leaves(args, is_leaf=varies), rule=Batcher(self.width, self.cpu))
             return [spread(out, self.width) for out in outs] if self.width > 1 else outs
 
         rest = stage(Traced.of(all_lanes, *args).graph, jax.tree.leaves(fixed), cpu=self.cpu)

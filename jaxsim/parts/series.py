@@ -69,7 +69,11 @@ def near_one(x: Array) -> tuple[Array, Array]:
     return exponent.astype(x.dtype), lax.bitcast_convert_type(bits - (exponent << mantissa_bits), x.dtype) - 1
 
 
+def log_of_parts(exponent: Array, f: Array) -> Array:
+    """log x from the two results of `near_one`."""
+    return exponent * float(np.log(2)) + 2 * odd_series(f / (2 + f), ATANH[f.dtype.itemsize])
+
+
 def positive_log(x: Array) -> Array:
     """log x for positive, finite, normal x."""
-    exponent, f = near_one(x)
-    return exponent * float(np.log(2)) + 2 * odd_series(f / (2 + f), ATANH[x.dtype.itemsize])
+    return log_of_parts(*near_one(x))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.tracing.graph import Graph, replay
+from jaxsim.tracing.graph import Graph, reached, replay
 
 
 class Scan(NamedTuple):
@@ -79,6 +79,17 @@ def with_one_flag(eqn: JaxprEqn, *args: Any) -> list[Any]:
     """The results of a `while` whose condition has a flag for each row, from one whose condition has just one."""
     loop = While.of(eqn, args)
     return lax.while_loop(loop.goes_on, loop.trip, loop.first)
+
+
+def reached_state(body: Graph, fixed: list[bool], first: list[bool], rows: Sequence[bool] = ()) -> list[bool]:
+    """For each entry of a loop's state, whether it may come to depend on an argument of the loop that is flagged."""
+    flags = first
+    while True:
+        touched = reached(body, [*fixed, *flags, *rows])
+        wider = [was or now for was, now in zip(flags, touched, strict=False)]
+        if wider == flags:
+            return flags
+        flags = wider
 
 
 def _cut(args: Sequence[Any], first_count: int, second_count: int) -> tuple[list[Any], list[Any], list[Any]]:

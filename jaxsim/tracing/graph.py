@@ -128,13 +128,19 @@ def live_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
     return kept[::-1]
 
 
-def reached(graph: Graph, flags: Sequence[bool]) -> list[bool]:
-    """For each result, whether it may depend on an argument that is flagged."""
+def dependents(graph: Graph, flags: Sequence[bool]) -> set[Any]:
+    """The variables that may depend on an argument that is flagged."""
     arguments = graph.inputs[len(graph.consts) :]
     touched = {var for var, flag in zip(arguments, flags, strict=True) if flag}
     for eqn in graph.jaxpr.eqns:
         if touched.intersection(variables(eqn.invars)):
             touched.update(eqn.outvars)
+    return touched
+
+
+def reached(graph: Graph, flags: Sequence[bool]) -> list[bool]:
+    """For each result, whether it may depend on an argument that is flagged."""
+    touched = dependents(graph, flags)
     return [not isinstance(atom, Literal) and atom in touched for atom in graph.jaxpr.outvars]
 
 
