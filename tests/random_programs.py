@@ -23,6 +23,28 @@ def _solve(m, v):
     return jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(m @ m.T + jnp.eye(D)), v)
 
 
+def _oscillator(v, s):
+    def advance(y, force):
+        change = jnp.array([y[1], force - jnp.sin(y[0]), s * y[::-1][0] * y[:2].sum()])
+        return jnp.where(y > -2, jnp.tanh(y + change / 2), 0.5), y[0] * y[::2]
+
+    last, rows = lax.scan(advance, v, v)
+    return last + rows.sum(1)
+
+
+def _random_walk(key, s):
+    def split_each_time(held, own_key):
+        key, total = held
+        key, draw = jax.random.split(key)
+        return (key, jnp.tanh(total + jax.random.normal(draw))), total + jax.random.exponential(own_key)
+
+    def fold_each_time(number, total):
+        return total / 2 + jax.random.uniform(jax.random.fold_in(key, number))
+
+    (key, total), rows = lax.scan(split_each_time, (key, s), jax.random.split(key, D), reverse=True)
+    return rows + lax.fori_loop(0, 4, fold_each_time, total)
+
+
 # By kind of result: the kinds of the arguments, and the operation. s, v, m: float scalar, vector and matrix;
 # i: an index; b: a flag; B: a vector of flags; k: a key; f: a function from a vector to a scalar.
 RULES = {
@@ -74,6 +96,8 @@ RULES = {
         ("fv", lambda f, v: lax.scan(lambda c, x: (jnp.tanh(c + f(v * x)), c), f(v), v)[1]),
         ("iv", lambda i, v: lax.fori_loop(0, i, lambda j, v: jnp.sin(v + j), lax.stop_gradient(v))),
         ("k", lambda key: jax.random.uniform(key, (D,))),
+        ("vs", _oscillator),
+        ("ks", _random_walk),
     ],
     "m": [
         ("vv", jnp.outer),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from common import HALVING, ZIGZAG, busy_job, output_of, square, start_python, wavy
-from random_programs import D, draw
+from random_programs import RULES, D, draw
 from test_contract import METHODS, START, loss
 
 import jaxsim as js
@@ -58,6 +58,25 @@ def test_random_programs_agree_with_the_reference(seed, any_card, tiny_teams):
     if len(reference["run"]) < 100:
         tiny_teams()
         assert_agree(job("kernel"), reference)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runs", [1, 40])
+def test_loops_with_short_vectors_and_keys_agree_with_the_reference(runs, any_card):
+    """The random programs hold these two loops too, but any one seed may leave them out."""
+    oscillator, walk = (dict(RULES["v"])[kinds] for kinds in ("vs", "ks"))
+
+    def objective(x, key):
+        by_iterate = jax.random.fold_in(key, jnp.argmax(x))  # Keys that come from this cannot be derived ahead.
+        return oscillator(x, x[0]) @ walk(key, x[1]) + walk(by_iterate, x[2]).sum()
+
+    def job(backend):
+        method = js.SPSA2(0.02, 0.3, js.Gaussian())
+        return js.simulate(method, js.Stochastic(objective), [0.1, 0.2, 0.15], runs=runs, steps=5, backend=backend)
+
+    reference = job("reference")
+    for backend in FAST:
+        assert_agree(job(backend), reference)
 
 
 @pytest.mark.slow

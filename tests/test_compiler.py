@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from common import HALVING, ZIGZAG, in_the_loop, output_of, square, start_python, wavy
 from jax import lax
+from scipy.special import erfinv
 
 import jaxsim as js
 from jaxsim.compiler import cache, fastmath, options
@@ -138,6 +139,25 @@ def test_logs_keep_their_accuracy_in_the_loop(runs):
     x = np.geomspace(1e-30, 1e30, runs)[:, None]
     values = in_the_loop(lambda x: jnp.concatenate([jnp.log1p(x), jnp.log(x)]), x)
     np.testing.assert_allclose(values, np.hstack([np.log1p(x), np.log(x)]), rtol=1e-15)
+
+
+def test_the_inverse_of_erf_keeps_its_accuracy_and_its_special_cases(x64):
+    small, near_one = np.geomspace(1e-300, 1, 500), 1 - np.geomspace(2**-53, 1, 5_000)
+    x = np.r_[small, -small, near_one, -near_one, np.linspace(-1, 1, 5_001), 1.5, -np.inf, np.inf, np.nan]
+    np.testing.assert_allclose(js.jit(fastmath.erf_inv)(x), erfinv(x), rtol=8 * np.finfo(float).eps)
+
+
+@pytest.mark.slow
+def test_a_loops_keys_are_derived_once_into_a_table():
+    def walk(x, key):
+        def move(number, y):
+            return y + jnp.array([y[1], jax.random.uniform(jax.random.fold_in(key, number))])
+
+        return lax.fori_loop(0, 23, move, x)[0]
+
+    js.simulate(js.SPSA1(1e-3, 0.1, js.Uniform()), js.Stochastic(walk), [0.0, 0.0], runs=64, steps=2, backend="cpu")
+    text = [entry for name, entry in cache._programs.items() if "cpu" in name[0]][-1].program.as_text()
+    assert "u64[23," in text
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

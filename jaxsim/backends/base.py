@@ -22,6 +22,8 @@ from jaxsim.tracing.kept import once_per_jaxpr
 
 LONGEST_STRETCH = 2**18
 _MOST_STOPS = 4_096
+_ROWS_THAT_EVEN_OUT = 4
+"""With so many rows of tiles for each worker, one more or less hardly matters."""
 CALL_OVERHEAD = 5_000
 """What it costs XLA's runtime to take one step of a loop, in cheap operations on one number."""
 GPU_CARRY_BYTES = 2**27
@@ -157,10 +159,12 @@ class Backend:
 
     @property
     def carry_bytes(self) -> int:
+        """The size of one lane's carry."""
         return size_in_bytes(self.program.init.shapes)
 
     @property
     def sample_bytes(self) -> int:
+        """The size of one sample of every record, for one lane."""
         return size_in_bytes([sample.shapes for sample in self.program.samples.values()])
 
     @property
@@ -169,6 +173,7 @@ class Backend:
         return self.carry_bytes + self.workload.swept_bytes
 
     def refuse_callbacks(self) -> None:
+        """Raise if the program calls back into Python, as only the reference's may."""
         if any(map(calls_python, self.program.graphs[1:])):
             raise NotImplementedError("it calls back into Python")
 
@@ -182,18 +187,28 @@ class Backend:
 
     def cut(self, most_lanes: int, *, one_point: bool) -> list[range]:
         """Tiles of one size, or nearly, and of such a number that each worker gets an equal share."""
-        workload, workers = self.workload, self.workload.workers
-        length = workload.runs if one_point else workload.lanes
-        rows, count = workload.lanes // length, math.ceil(length / most_lanes)
-        is_worth_sharing = self.cost.work * length > workers * CALL_OVERHEAD
-        if rows < 4 * workers and is_worth_sharing:
-            count += -count % (workers // math.gcd(workers, rows))
-        size = math.ceil(length / count)
-        starts = range(0, workload.lanes, length)
-        return [range(row + i, row + min(i + size, length)) for row in starts for i in range(0, length, size)]
+        workload = self.workload
+        workers = workload.workers
+        # A row is a span of lanes that no tile crosses: one point's, or all of them.
+        row_length = workload.runs if one_point else workload.lanes
+        rows = workload.lanes // row_length
+        tiles_in_row = math.ceil(row_length / most_lanes)
+        is_worth_sharing = self.cost.work * row_length > workers * CALL_OVERHEAD
+        if rows < _ROWS_THAT_EVEN_OUT * workers and is_worth_sharing:
+            multiple = workers // math.gcd(workers, rows)
+            tiles_in_row = multiple * math.ceil(tiles_in_row / multiple)
+        size = math.ceil(row_length / tiles_in_row)
+        tiles = []
+        for row_start in range(0, workload.lanes, row_length):
+            row = range(row_start, row_start + row_length)
+            tiles += [row[start : start + size] for start in range(0, row_length, size)]
+        return tiles
 
     def stops_within(self, buffer_bytes: int, lanes: int) -> int:
-        return int(np.clip(buffer_bytes // (self.sample_bytes * lanes), 1, _MOST_STOPS)) if self.sample_bytes else 1
+        """How many legs' samples, for so many lanes, fit in a buffer."""
+        if not self.sample_bytes:
+            return 1
+        return int(np.clip(buffer_bytes // (self.sample_bytes * lanes), 1, _MOST_STOPS))
 
     def compiled(self, variant: Hashable, device: Any, fn: Callable[..., Any], options: Any, *args: Any) -> Any:
         """`fn`, which runs the program in a way that `variant` names, compiled for arguments like these."""
@@ -240,6 +255,7 @@ def our_promotion() -> Iterator[None]:
 
 
 def shapes_of(tree: Any) -> Any:
+    """The tree, with a shape and a dtype in place of each array."""
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
 
 
@@ -254,4 +270,5 @@ def stretch_for(work: float, step_work: float) -> int:
 
 
 def size_in_bytes(tree: Any) -> int:
+    """That of all the tree's arrays together."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

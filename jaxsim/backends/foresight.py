@@ -29,7 +29,10 @@ class Version:
     def __init__(
         self, step: Callable[..., Arrays], like: tuple[Inputs, Arrays, Any], decisions: tuple[int, ...] = ()
     ) -> None:
-        self.step, self._like, self.decisions = Traced.of(step, *like), like, decisions
+        self.step = Traced.of(step, *like)
+        self.decisions = decisions
+        """The index of each branch that is taken already."""
+        self._like = like
         self._next: dict[Hashable, Version] = {}
         choices = filter(is_choice, live_equations(self.step.graph.jaxpr))
         foreseeable = [eqn for eqn in choices if not self._depends_on_the_run(eqn)]
@@ -41,7 +44,8 @@ class Version:
         versions = np.full(len(ticks), self, object)
         if self._choice is None or not len(ticks):
             return versions
-        batches = np.pad(ticks, (0, -len(ticks) % _TICKS_AT_ONCE), "edge").reshape(-1, _TICKS_AT_ONCE)
+        padding = -len(ticks) % _TICKS_AT_ONCE  # One shape needs one compilation.
+        batches = np.pad(ticks, (0, padding), "edge").reshape(-1, _TICKS_AT_ONCE)
         indices = np.concatenate([self._indices(inputs.constants, inputs.shared, some) for some in batches])
         for index in np.unique(indices).tolist():
             is_chosen = indices[: len(ticks)] == index
@@ -50,7 +54,10 @@ class Version:
 
     def _after(self, index: int) -> "Version":
         def taking(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
-            return Graph.of(eqn.params["branches"][index])(*args[1:]) if eqn is self._choice else bind(eqn, args)
+            if eqn is not self._choice:
+                return bind(eqn, args)
+            _, *operands = args
+            return Graph.of(eqn.params["branches"][index])(*operands)
 
         if index not in self._next:
             self._next[index] = Version(functools.partial(self.step, rule=taking), self._like, (*self.decisions, index))

@@ -34,6 +34,7 @@ _BLOCK = 16
 _TEMPORARIES = 16
 """How many arrays of the widest size a step is taken to hold at once."""
 _DEFAULT_MEMORY = 2**33
+_MEMORY_SHARE = 1 / 2
 _FEWEST_LANES = 2
 """A single lane would have no lane axis, and so would keep its own branches."""
 
@@ -47,6 +48,7 @@ class _Piece(NamedTuple):
 
 
 def device_memory(device: Any) -> int:
+    """The bytes that JAX may use on a device."""
     return (device.memory_stats() or {}).get("bytes_limit", _DEFAULT_MEMORY)
 
 
@@ -56,7 +58,8 @@ class Gpu(Backend):
     def __init__(self, program: Program, workload: Workload) -> None:
         super().__init__(program, workload)
         temporaries = _TEMPORARIES * self.cost.widest * program.carry.state.x.dtype.itemsize
-        fitting = device_memory(workload.devices[0]) // 2 // (2 * self.moved_bytes + self.sample_bytes + temporaries)
+        lane_bytes = 2 * self.moved_bytes + self.sample_bytes + temporaries  # The carry goes in and comes out.
+        fitting = int(_MEMORY_SHARE * device_memory(workload.devices[0]) / lane_bytes)
         most_lanes = min(fitting, GPU_CARRY_BYTES // self.moved_bytes)
         self.tiling = self.paced_tiling(most_lanes, stretch=_BLOCK, least_width=_FEWEST_LANES)
         self._target = Target(self.tiling.width, cpu=False)
@@ -64,10 +67,9 @@ class Gpu(Backend):
     def compile(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule) -> None:
         self.refuse_callbacks()
         like = (inputs.of_one_lane(), self.program.init.shapes, STEP_NUMBER)
+        step = functools.partial(_step, self.program)
         with our_promotion():
-            self._step = self.remembered(
-                "versions", lambda: Version(functools.partial(_step, self.program), like), like
-            )
+            self._step = self.remembered("versions", lambda: Version(step, like), like)
             (version,) = self._step.for_ticks(inputs, np.array([1]))
         args = (*_with_lanes_last(inputs, carry), np.int64(1))
         self._stepper(device, version, 1, args)
@@ -84,8 +86,10 @@ class Gpu(Backend):
             for piece in _pieces(versions[first - start : last + 1 - start], first):
                 args = (inputs, carry, np.int64(piece.first))
                 carry = self._stepper(device, piece.version, piece.length, args)(*args)
-            for name in (name for name, wanted in schedule.wanted.items() if wanted[leg]):
-                taken[name, leg] = self._sampler(device, name, (inputs, carry, last))(inputs, carry, last)
+            for name, wanted in schedule.wanted.items():
+                if wanted[leg]:
+                    args = (inputs, carry, last)
+                    taken[name, leg] = self._sampler(device, name, args)(*args)
         return self._gathered(jax.device_get(carry), jax.device_get(taken), schedule.legs)
 
     def _stepper(self, device: Any, version: Version, length: int, args: tuple[Any, ...]) -> Any:

@@ -23,10 +23,12 @@ from jaxsim.run.program import Program
 from jaxsim.tracing.traced import Traced
 
 # One thread takes a run with up to so many coordinates, if no array of its step has more numbers than this.
-_MOST_COORDINATES_ALONE, _MOST_NUMBERS_ALONE = 16, 256
+_MOST_COORDINATES_ALONE = 16
+_MOST_NUMBERS_ALONE = 256
 _NUMBERS_A_THREAD = 8
 """In a team. A few arrays of this many fit in a thread's registers."""
-_SMALLEST_TEAM, _LARGEST_TEAM = 32, 512
+_SMALLEST_TEAM = 32
+_LARGEST_TEAM = 512
 _ITEM_BYTES = 8
 
 
@@ -80,11 +82,15 @@ def _step(program: Program, inputs: Inputs, carry: Arrays, tick: Array) -> Array
 
 def _write(program: Program, team: Team, inputs_like: Inputs, schedule_like: Schedule) -> Source:
     """The kernel reads the leaves of the inputs, the schedule and the carry, and writes those of a `Stretch`."""
-    writer, carry_like = KernelWriter(team), program.init.shapes
-    common, own = (functools.partial(writer.input, by_lane=by_lane) for by_lane in (False, True))
+    writer = KernelWriter(team)
+    carry_like = program.init.shapes
+    common = functools.partial(writer.input, by_lane=False)
+    own = functools.partial(writer.input, by_lane=True)
     inputs = Inputs(
-        *jax.tree.map(common, (inputs_like.constants, inputs_like.shared)),
-        *jax.tree.map(own, (inputs_like.own, inputs_like.words)),
+        constants=jax.tree.map(common, inputs_like.constants),
+        shared=jax.tree.map(common, inputs_like.shared),
+        own=jax.tree.map(own, inputs_like.own),
+        words=own(inputs_like.words),
     )
     schedule = jax.tree.map(common, schedule_like)
     carry = jax.tree.map(lambda like: writer.copy(own(like)), carry_like)

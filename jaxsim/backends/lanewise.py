@@ -15,7 +15,8 @@ from jaxsim.compiler.whole import as_one_kernel
 from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
 
-_DIVERGED_BIT, _DOUBT_BIT = np.int32(1), np.int32(2)
+_DIVERGED_BIT = np.int32(1)
+_DOUBT_BIT = np.int32(2)
 _FLAG_BITS = 2
 
 
@@ -39,6 +40,7 @@ class Tracked(NamedTuple):
         return Tracked(_others(new), jnp.where(old["diverged"], self.status, self.status + change))
 
     def carry(self, taken_before: Any) -> Arrays:
+        """The whole carry, for a run that had taken so many steps before this call."""
         taken = taken_before + (self.status >> _FLAG_BITS)
         return self.others | {"taken": taken, "diverged": self.status & _DIVERGED_BIT > 0}
 
@@ -53,6 +55,8 @@ def _others(carry: Arrays) -> Arrays:
 
 
 class Outcome(NamedTuple):
+    """A `Stretch`, and for each lane whether it must be redone without inline sin and cos."""
+
     carry: Arrays
     samples: Arrays
     is_in_doubt: Any
@@ -70,6 +74,7 @@ class Lanewise(Backend):
         self._program_for(device, self._packed(inputs, carry, schedule), inline_trig=True)
 
     def run_loop(self, device: Any, inputs: Inputs, carry: Arrays, schedule: Schedule, *, inline_trig: bool) -> Outcome:
+        """As `advance`, with or without inline sin and cos."""
         args = self._packed(inputs, carry, schedule)
         outcome = jax.tree.map(np.asarray, self._program_for(device, args, inline_trig)(*args))
         used = {name: buffer[:, : schedule.legs] for name, buffer in outcome.samples.items()}
@@ -84,6 +89,7 @@ class Lanewise(Backend):
         return np.moveaxis(array.reshape(self.turns, self.target.width, *array.shape[1:]), 1, -1)
 
     def _unpack(self, array: np.ndarray) -> np.ndarray:
+        """The reverse of `_pack`."""
         return np.moveaxis(array, -1, 1).reshape(self.tiling.width, *array.shape[1:-1])
 
     def _program_for(self, device: Any, args: tuple[Inputs, Arrays, Schedule], inline_trig: bool) -> Any:
@@ -123,12 +129,15 @@ def _loop(
         return take_sample(program, name, inputs, tracked.carry(taken_before), tick, cpu=True)
 
     tracked = Tracked.of(carry)
-    like = ((inputs.with_lanes(target.lanes), target.lanes(carry["taken"])), target.lanes(tracked), schedule.legs)
+    fixed = (inputs.with_lanes(target.lanes), target.lanes(carry["taken"]))
+    any_tick = schedule.legs
+    like = (fixed, target.lanes(tracked), any_tick)
     step = target.batch(one_step, *like)
     samplers = {name: target.batch(functools.partial(one_sample, name), *like) for name in program.samples}
 
     def leg(index: Array, held: tuple[Tracked, Arrays]) -> tuple[Tracked, Arrays]:
-        (tracked, buffers), last = held, schedule.lasts[index]
+        tracked, buffers = held
+        last = schedule.lasts[index]
         tracked = lax.fori_loop(schedule.firsts[index], last + 1, lambda tick, held: step(held, tick), tracked)
         for name, buffer in buffers.items():
             take = functools.partial(samplers[name], tracked, last)

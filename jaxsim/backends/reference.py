@@ -27,9 +27,13 @@ from jaxsim.parts.names import Arrays
 from jaxsim.run.program import Program
 from jaxsim.tracing.callbacks import over_rows
 
-_CPU_TILE_BYTES, _GPU_TILE_BYTES = 2**20, 2**28
-_CPU_STRETCH_WORK, _GPU_STRETCH_WORK = 2e8, 2e10  # A call takes a fraction of a second, so Ctrl-C is answered.
+_CPU_TILE_BYTES = 2**20
+_GPU_TILE_BYTES = 2**28
+# With this much work a call takes a fraction of a second, so Ctrl-C is answered.
+_CPU_STRETCH_WORK = 2e8
+_GPU_STRETCH_WORK = 2e10
 _MOST_STOPS = 128
+_ITEM_BYTES = 8
 
 
 def advance_one_run(program: Program, schedule: Schedule, numbers: Arrays, carry: Arrays, word: Array) -> Stretch:
@@ -51,6 +55,7 @@ def advance_one_run(program: Program, schedule: Schedule, numbers: Arrays, carry
 
 
 def advance_all_runs(program: Program, inputs: Inputs, carry: Arrays, schedule: Schedule) -> Stretch:
+    """`advance_one_run` for each lane."""
     program = program.with_constants(inputs.constants)
 
     def one_run(own: Arrays, carry: Arrays, word: Array) -> Stretch:
@@ -63,7 +68,8 @@ class Beginning:
     """Gives the first carry of each lane. That is needed once, so every back end starts from this."""
 
     def __init__(self, program: Program) -> None:
-        self.init, self._name = program.init, ("begin", name_of(program.init.graph), *program.init.shapes)
+        self.init = program.init
+        self._name = ("begin", name_of(program.init.graph), *program.init.shapes)
 
     def compile(self, device: Any, inputs: Inputs) -> Any:
         return compile_once(self._name, device, self._all_runs, safe_options(), *self._arguments(inputs))
@@ -86,8 +92,10 @@ class Reference(Backend):
         super().__init__(program, workload)
         tile_bytes = _CPU_TILE_BYTES if workload.is_on_cpu else _GPU_TILE_BYTES
         work = _CPU_STRETCH_WORK if workload.is_on_cpu else _GPU_STRETCH_WORK
-        lane_bytes = self.carry_bytes + workload.swept_bytes + 8 * self.cost.widest
-        most_lanes = max(int(min(tile_bytes / lane_bytes, work / (self.cost.work + 1))), 1)
+        lane_bytes = self.carry_bytes + workload.swept_bytes + _ITEM_BYTES * self.cost.widest
+        by_memory = tile_bytes / lane_bytes
+        by_time = work / (self.cost.work + 1)
+        most_lanes = max(int(min(by_memory, by_time)), 1)
         tiles = self.cut(most_lanes, one_point=False)
         width = len(tiles[0])
         stretch = stretch_for(work, self.cost.work * width + CALL_OVERHEAD)

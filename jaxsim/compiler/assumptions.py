@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.compiler import fastmath
-from jaxsim.compiler.algebra import is_finite
+from jaxsim.compiler.finite import is_finite
 from jaxsim.compiler.options import cpu_options
 
 _TOLERANCE = 16  # In ulp.
@@ -45,9 +45,8 @@ def _broken_assumption() -> str | None:
         "the test for divergence": np.array([1.0, 0.0, 0.0]),
     }
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        found = jax.jit(tricks, compiler_options=cpu_options(one_kernel=True, own_threads=True))(
-            _POINTS, narrow, spoiled
-        )
+        options = cpu_options(one_kernel=True, own_threads=True)
+        found = jax.jit(tricks, compiler_options=options)(_POINTS, narrow, spoiled)
     for name, exact in expected.items():
         if not np.allclose(np.asarray(found[name]), exact, rtol=_TOLERANCE * np.finfo(exact.dtype).eps, atol=0):
             return name

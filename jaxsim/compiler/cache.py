@@ -17,13 +17,15 @@ from jaxsim.tracing.traced import Traced
 from jaxsim.tracing.user_code import read_afresh
 
 SIZE = 256
+"""How many programs are kept."""
 
 
 class _Entry:
     """A program, which the first thread to need it builds."""
 
     def __init__(self) -> None:
-        self.lock, self.program = threading.Lock(), None
+        self.lock = threading.Lock()
+        self.program: Any = None
 
 
 _programs: collections.OrderedDict[Hashable, _Entry] = collections.OrderedDict()
@@ -32,13 +34,16 @@ _lock = threading.Lock()
 
 def name_of(graph: Graph, *, consts: bool = False) -> Hashable:
     """A program that calls back into Python does more than its text says, so it is never shared."""
-    return object() if calls_python(graph) else (digest(graph, consts=consts), jax.config.jax_threefry_partitionable)
+    if calls_python(graph):
+        return object()
+    return digest(graph, consts=consts), jax.config.jax_threefry_partitionable
 
 
 def cached(name: Hashable, build: Callable[[], Any]) -> Any:
     """The program of this name, built if it is not among the most recently used."""
     with _lock:
-        _programs[name] = entry = _programs.pop(name, None) or _Entry()
+        entry = _programs.setdefault(name, _Entry())
+        _programs.move_to_end(name)
         while len(_programs) > SIZE:
             _programs.popitem(last=False)
     with entry.lock:
@@ -60,5 +65,6 @@ def compiled(fn: Callable[..., Any], *like: Any) -> Callable[..., Any]:
         return whole.lower(traced.graph.consts, jax.tree.leaves(like)).compile()
 
     program = cached(("guarded", name_of(traced.graph)), build)
-    consts, structure = jax.device_put(traced.graph.consts), jax.tree.structure(traced.shapes)
+    consts = jax.device_put(traced.graph.consts)
+    structure = jax.tree.structure(traced.shapes)
     return lambda *args: jax.tree.unflatten(structure, program(consts, jax.tree.leaves(args)))

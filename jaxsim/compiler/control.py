@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxsim.compiler.fusion import fence, stage
 from jaxsim.compiler.lanes import Lanes, pick, spread, varies
+from jaxsim.compiler.staging import fence, stage
 from jaxsim.tracing.flow import Scan, While, reached_state
 from jaxsim.tracing.graph import Graph, is_optional, reached
 from jaxsim.tracing.traced import Traced

@@ -9,46 +9,72 @@ from jaxsim.compiler.fusion import is_cheap
 from jaxsim.tracing.graph import VIEWS, is_elementwise, is_optional, live_equations, mark_of, size_of
 
 _COSTLY = 25
+"""What a division, a function or a move of data is taken to cost."""
 _WHILE_TRIPS = 100
+"""A guess, for a loop of unknown length."""
 _OPTIONAL_SHARE = 1 / 16
+"""A guess at how often a step does work that it may skip."""
 _CALLBACK = 10**6
 
 
 class Cost(NamedTuple):
-    work: float
+    """The cost of some operations. The defaults are those of none."""
+
+    work: float = 0
     """In cheap operations on one number."""
-    products: float
+    products: float = 0
     """The part of the work that is in matrix products large enough for a library."""
-    widest: int
+    widest: int = 1
     """The most numbers in one array that every step computes."""
-    matrix: int
+    matrix: int = 0
     """The most numbers in a factor of such a product."""
+
+    def then(self, other: "Cost") -> "Cost":
+        """The cost of both, one after the other."""
+        return Cost(
+            work=self.work + other.work,
+            products=self.products + other.products,
+            widest=max(self.widest, other.widest),
+            matrix=max(self.matrix, other.matrix),
+        )
 
 
 def estimate(jaxpr: Jaxpr) -> Cost:
-    costs = [Cost(0, 0, 1, 0)]
+    """The cost of a program, with all its loops and branches."""
+    total = Cost()
     for eqn in live_equations(jaxpr):
         if mark_of(eqn):  # These are all but free once they are rewritten.
             continue
-        name = eqn.primitive.name
-        trips = _WHILE_TRIPS if name == "while" else eqn.params["length"] if name == "scan" else 1
-        for work, products, widest, matrix in map(estimate, jaxprs_in_params(eqn.params)):
-            if is_optional(eqn):  # Rare work does not choose the shape of a tile.
-                costs.append(Cost(_OPTIONAL_SHARE * work, 0, 1, matrix))
-            else:
-                costs.append(Cost(trips * work, trips * products, widest, matrix))
-        if name not in VIEWS and not is_optional(eqn):
-            costs.append(_own_cost(eqn))
-    by_field = list(zip(*costs, strict=True))
-    return Cost(*map(sum, by_field[:2]), *map(max, by_field[2:]))
+        for inner in jaxprs_in_params(eqn.params):
+            total = total.then(_as_run_by(eqn, estimate(inner)))
+        if eqn.primitive.name not in VIEWS and not is_optional(eqn):
+            total = total.then(_own_cost(eqn))
+    return total
+
+
+def _as_run_by(eqn: JaxprEqn, inner: Cost) -> Cost:
+    """The cost of a program within an operation, which may repeat it or skip it."""
+    if is_optional(eqn):  # Rare work does not choose the shape of a tile.
+        return Cost(work=_OPTIONAL_SHARE * inner.work, matrix=inner.matrix)
+    trips = 1
+    if eqn.primitive.name == "while":
+        trips = _WHILE_TRIPS
+    elif eqn.primitive.name == "scan":
+        trips = eqn.params["length"]
+    return inner._replace(work=trips * inner.work, products=trips * inner.products)
 
 
 def _own_cost(eqn: JaxprEqn) -> Cost:
-    name, size = eqn.primitive.name, max(map(size_of, eqn.outvars), default=1)
+    name = eqn.primitive.name
+    size = max(map(size_of, eqn.outvars), default=1)
     if name == "dot_general":
         work = product_size(eqn) / 2
-        return (
-            Cost(work, 0, size, 0) if is_small_product(eqn) else Cost(work, work, size, max(map(size_of, eqn.invars)))
-        )
-    work = _CALLBACK if "callback" in name else size * (1 if is_cheap(eqn) else _COSTLY)
-    return Cost(work, 0, size if name == "random_bits" or is_elementwise(eqn) else 1, 0)
+        if is_small_product(eqn):
+            return Cost(work=work, widest=size)
+        return Cost(work=work, products=work, widest=size, matrix=max(map(size_of, eqn.invars)))
+    if "callback" in name:
+        return Cost(work=_CALLBACK)
+    work = size if is_cheap(eqn) else size * _COSTLY
+    if name == "random_bits" or is_elementwise(eqn):
+        return Cost(work=work, widest=size)
+    return Cost(work=work)

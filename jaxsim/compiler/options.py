@@ -22,6 +22,7 @@ _USUAL = _GUARD | _STRICT_ARITHMETIC | _SPEED | _LESS_UNROLLING | _OWN_THREADS
 
 
 def jaxlib_before(*version: int) -> bool:
+    """Whether the installed jaxlib is older than this version."""
     return tuple(map(int, jaxlib.__version__.split(".")[:3])) < version
 
 
@@ -44,7 +45,9 @@ def _known(options: dict[str, Any]) -> dict[str, Any]:
 
 def safe_options() -> dict[str, Any]:
     """Those that only keep numbers right."""
-    return _known(_STRICT_ARITHMETIC | (_GUARD if jaxlib_before(0, 11, 2) else {}))
+    if jaxlib_before(0, 11, 2):
+        return _known(_STRICT_ARITHMETIC | _GUARD)
+    return _known(_STRICT_ARITHMETIC)
 
 
 def guarded_options() -> dict[str, Any]:
@@ -54,16 +57,32 @@ def guarded_options() -> dict[str, Any]:
 
 def cpu_options(*, one_kernel: bool, own_threads: bool) -> dict[str, Any]:
     """For our own loops. One kernel can call neither YNNPACK nor other threads."""
-    alone = (_GUARD if one_kernel else {}) | (_OWN_THREADS if one_kernel or own_threads else {})
-    return guarded_options() | _known(_LESS_UNROLLING | alone)
+    options = dict[str, Any](_LESS_UNROLLING)
+    if one_kernel:
+        options |= _GUARD
+    if one_kernel or own_threads:
+        options |= _OWN_THREADS
+    return guarded_options() | _known(options)
 
 
 def jit(fn: Callable[..., Any], **jit_options: Any) -> Any:
-    """`jax.jit` with jaxsim's speed options and its guard against jaxlib's wrong numbers.
+    """`jax.jit` with jaxsim's speed options, and its guard against wrong numbers.
 
-    JAX takes compiler options on the outermost `jit` only, so do not call the result inside another one.
+    jaxlib up to 0.10.2 silently returns wrong sums for some batched matrix products on CPU. Use this for your own
+    calculations beside a simulation. JAX takes compiler options on the outermost `jit` only, so do not call the
+    result inside another one.
 
-    >>> float(js.jit(lambda x: 2 * x)(3.0))
-    6.0
+    Args:
+        fn: The function to compile.
+        **jit_options: Passed on to `jax.jit`. Any `compiler_options` among them override ours.
+
+    Returns:
+        The compiled function.
+
+    Example:
+        >>> import jaxsim as js
+        >>> float(js.jit(lambda x: 2 * x)(3.0))
+        6.0
     """
-    return jax.jit(fn, compiler_options=guarded_options() | jit_options.pop("compiler_options", {}), **jit_options)
+    compiler_options = guarded_options() | jit_options.pop("compiler_options", {})
+    return jax.jit(fn, compiler_options=compiler_options, **jit_options)

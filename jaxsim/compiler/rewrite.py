@@ -10,7 +10,8 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from jaxsim.compiler import fastmath, keys, pieces
-from jaxsim.compiler.algebra import fold, is_finite
+from jaxsim.compiler.algebra import fold
+from jaxsim.compiler.finite import Spoilage
 from jaxsim.compiler.substitutes import on_any_device, on_cpu
 from jaxsim.parts.streams import Stream
 from jaxsim.tracing import marks
@@ -19,7 +20,6 @@ from jaxsim.tracing.graph import Graph, bind, dtype_of, instead, is_choice, mark
 from jaxsim.tracing.traced import Traced
 
 _INLINE_TRIG = {"sin": fastmath.sin, "cos": fastmath.cos}
-_SPOILED_BY_ANY = ("add", "sub", "mul", "neg", "broadcast_in_dim", "reshape", "squeeze", "concatenate")
 
 
 def rewritten(fn: Traced, args: Sequence[Any], *, cpu: bool, inline_trig: bool) -> tuple[Any, Array]:
@@ -50,8 +50,7 @@ class _Rewriter:
         """By dtype and shape, the sum of the squared angles of inline sines and cosines."""
         self._inner_flags: list[Array] = []
         """For each branch and loop with such angles, whether they were in range."""
-        self._sources: dict[int, tuple[Any, list[Any]]] = {}
-        """By its id, a value and those that would spoil it if they were not finite."""
+        self._spoilage = Spoilage()
 
     def __call__(self, eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
         name = eqn.primitive.name
@@ -59,7 +58,7 @@ class _Rewriter:
             word, n = args
             return [Stream(word, jnp.asarray(n).astype(np.uint64))]
         if mark_of(eqn) == marks.ALL_FINITE:
-            return [self._all_finite(args)]
+            return [self._spoilage.all_finite(args, cpu=self.cpu)]
         if is_choice(eqn):
             return self._choice(eqn, args)
         if name == "scan" and self.cpu and pieces.rebuilds_its_state(eqn):
@@ -89,29 +88,17 @@ class _Rewriter:
             outs = on_cpu(eqn, args, self)
         if outs is None:
             outs = bind(eqn, args)
-        if spoilers := [arg for arg in _spoilers(eqn, args) if arg is not outs[0]]:
-            self._sources.setdefault(id(outs[0]), (outs[0], spoilers))
+        self._spoilage.note(eqn, args, outs)
         return outs
 
     def _trig(self, eqn: JaxprEqn, angle: Any) -> Array:
         angle = jnp.asarray(angle, dtype_of(eqn.invars[0]))
-        kind, square = (angle.dtype.name, angle.shape), angle * angle
-        self._squares[kind] = self._squares[kind] + square if kind in self._squares else square
+        kind = (angle.dtype.name, angle.shape)
+        total = angle * angle
+        if kind in self._squares:
+            total = self._squares[kind] + total
+        self._squares[kind] = total
         return _INLINE_TRIG[eqn.primitive.name](angle)
-
-    def _all_finite(self, values: Sequence[Array]) -> Any:
-        """Whether the values are finite. One is skipped if it would spoil another, so it need not be stored."""
-        distinct = {id(value): value for value in values if jnp.size(value)}
-        upstream: set[int] = set()
-        pending = list(distinct)
-        while pending:
-            _, sources = self._sources.get(pending.pop(), (None, []))
-            unseen = {id(source) for source in sources} - upstream
-            upstream |= unseen
-            pending += unseen
-        checked = [jnp.asarray(value) for name, value in distinct.items() if name not in upstream]
-        flags = [is_finite(value) if self.cpu else jnp.isfinite(value).all() for value in checked]
-        return functools.reduce(jnp.logical_and, flags, jnp.asarray(True))
 
     def _inside(self, graph: Graph, args: Sequence[Any]) -> tuple[list[Any], Any]:
         """The results of a branch or of a loop's body, and whether its angles were in range."""
@@ -167,14 +154,3 @@ class _Rewriter:
         last, flags = lax.while_loop(goes_on, trip, (loop.first, self._first_flags(loop.body)))
         self._inner_flags += flags
         return last
-
-
-def _spoilers(eqn: JaxprEqn, args: list[Any]) -> list[Any]:
-    """The arguments in which any NaN or infinity is sure to leave one in the result."""
-    name = eqn.primitive.name
-    if len(eqn.outvars) != 1 or not size_of(eqn.outvars[0]):
-        return []
-    is_whole_slice = name == "slice" and size_of(eqn.invars[0]) == size_of(eqn.outvars[0])
-    if name == "div" or is_whole_slice:
-        return args[:1]
-    return args if name in _SPOILED_BY_ANY else []

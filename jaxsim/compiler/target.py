@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxsim.compiler.ahead import with_words_ahead
 from jaxsim.compiler.batcher import Batcher
-from jaxsim.compiler.fusion import stage
 from jaxsim.compiler.lanes import Lanes, spread, varies
+from jaxsim.compiler.staging import stage
 from jaxsim.parts.base import PyTree
 from jaxsim.tracing.traced import Traced
 
@@ -44,9 +44,8 @@ class Target:
             return [spread(out, self.width) for out in outs] if self.width > 1 else outs
 
         rest = stage(Traced.of(all_lanes, *args).graph, jax.tree.leaves(fixed), cpu=self.cpu)
-        return lambda *changing: jax.tree.unflatten(
-            jax.tree.structure(one_run.shapes), rest(*jax.tree.leaves(changing))
-        )
+        structure = jax.tree.structure(one_run.shapes)
+        return lambda *changing: jax.tree.unflatten(structure, rest(*jax.tree.leaves(changing)))
 
 
 def _one_lane(value: Any) -> jax.ShapeDtypeStruct:

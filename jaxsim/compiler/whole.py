@@ -11,6 +11,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn
 
 from jaxsim.compiler.algebra import REDUCTIONS, is_small_product, is_small_solve
+from jaxsim.compiler.fastmath import FLOATS
 from jaxsim.parts import streams
 from jaxsim.tracing import graph as graphs
 from jaxsim.tracing.graph import Graph
@@ -24,14 +25,29 @@ _LARGEST_MATRIX = 2**16
 
 
 def _is_plain(eqn: JaxprEqn, to_be_rewritten: bool) -> bool:
-    kinds = [getattr(var.aval, "dtype", np.dtype(complex)) for var in (*eqn.invars, *eqn.outvars)]
-    if any(jax.dtypes.issubdtype(kind, np.inexact) and kind not in (np.float32, np.float64) for kind in kinds):
+    if not all(map(_has_plain_type, (*eqn.invars, *eqn.outvars))):
         return False
     if eqn.primitive.name == "dot_general":
-        small, large = sorted(map(graphs.size_of, eqn.invars))
-        is_matvec = small * graphs.size_of(eqn.outvars[0]) == large and not eqn.params["dimension_numbers"][1][0]
-        return (is_matvec and large <= _LARGEST_MATRIX) or (to_be_rewritten and is_small_product(eqn))
-    return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN or (to_be_rewritten and is_small_solve(eqn))
+        return _is_modest_matvec(eqn) or (to_be_rewritten and is_small_product(eqn))
+    if is_small_solve(eqn):
+        return to_be_rewritten
+    return graphs.is_elementwise(eqn) or eqn.primitive.name in _PLAIN
+
+
+def _has_plain_type(var: Any) -> bool:
+    """Whether it is an array, and neither complex nor of short floats."""
+    dtype = graphs.dtype_of(var)
+    if dtype is None:
+        return False
+    return dtype in FLOATS or not jax.dtypes.issubdtype(dtype, np.inexact)
+
+
+def _is_modest_matvec(eqn: JaxprEqn) -> bool:
+    """XLA writes its own loops for such a product."""
+    _, (batch_axes, _) = eqn.params["dimension_numbers"]
+    small, large = sorted(map(graphs.size_of, eqn.invars))
+    is_matvec = small * graphs.size_of(eqn.outvars[0]) == large and not batch_axes
+    return is_matvec and large <= _LARGEST_MATRIX
 
 
 def fits_one_kernel(graph: Graph, *, to_be_rewritten: bool = False) -> bool:
@@ -49,13 +65,15 @@ def as_one_kernel(fn: Callable[..., Any], *args: Any) -> Any:
     which holds the arguments and all that `fn` closed over.
     """
     closed, results = jax.make_jaxpr(fn, return_shape=True)(*args)
-    graph, inputs = Graph.of(closed), [*closed.consts, *jax.tree.leaves(args)]
+    graph = Graph.of(closed)
+    inputs = [*closed.consts, *jax.tree.leaves(args)]
     if not fits_one_kernel(graph):
         return jax.tree.unflatten(jax.tree.structure(results), graphs.replay(graph, inputs))
     arrays = [jnp.asarray(array) for array in streams.plain_leaves(inputs)]
 
     def unpacking(packed: Array) -> list[Array]:
-        pieces = jnp.split(packed, np.cumsum([array.size for array in arrays])[:-1])
+        ends = np.cumsum([array.size for array in arrays])
+        pieces = jnp.split(packed, ends[:-1])
         plain = [_from_words(piece, like.dtype).reshape(like.shape) for piece, like in zip(pieces, arrays, strict=True)]
         return graphs.replay(graph, streams.from_plain_leaves(inputs, plain))
 

@@ -13,7 +13,11 @@ def coordinates(index: str, shape: Shape) -> list[str]:
         stride = max(math.prod(shape[axis + 1 :]), 1)
         place = f"({index})" if stride == 1 else f"({index}) / {stride}"
         is_outermost = math.prod(shape[:axis]) == 1
-        places.append("0" if length <= 1 else place if is_outermost else f"{place} % {length}")
+        if length <= 1:
+            place = "0"
+        elif not is_outermost:
+            place = f"{place} % {length}"
+        places.append(place)
     return places
 
 

@@ -24,7 +24,8 @@ _COMBINED_BY = {
 
 
 def _reduce(writer: Writer, eqn: JaxprEqn, terms: Value) -> Value:
-    name, shape, dtype = _COMBINED_BY[eqn.primitive.name], shape_of(eqn.outvars[0]), terms.dtype
+    name = _COMBINED_BY[eqn.primitive.name]
+    shape, dtype = shape_of(eqn.outvars[0]), terms.dtype
     summed = list(eqn.params["axes"])
     kept = [axis for axis in range(len(terms.shape)) if axis not in summed]
     totals = writer.copy(filled(shape, dtype, _neutral(name, np.dtype(dtype))))
@@ -56,8 +57,10 @@ def _neutral(name: str, dtype: np.dtype) -> Any:
     """The result for no terms."""
     if dtype.kind == "f":
         least, most = -np.inf, np.inf
+    elif dtype.kind == "b":
+        least, most = False, True
     else:
-        least, most = (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     all_bits = -1 if dtype.kind == "i" else most
     return {"add": 0, "mul": 1, "max": least, "min": most, "and": all_bits, "or": 0}[name]
 

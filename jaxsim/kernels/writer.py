@@ -152,7 +152,8 @@ class Writer:
             return Value(shape, dtype, lambda index: name)
         slots = self._slots(size)
         self.line(f"{c_type(dtype)} {name}[{slots}];")
-        self._stack_bytes += slots * np.dtype(dtype).itemsize if slots > _MOST_UNROLLED else 0
+        if slots > _MOST_UNROLLED:
+            self._stack_bytes += slots * np.dtype(dtype).itemsize
         if self._stack_bytes > _MOST_STACK_BYTES:
             raise UncoveredError("a run's arrays do not fit in its threads")
         if self.team.deals(size):
