@@ -78,6 +78,18 @@ def inventory(policy, key):
     return lax.fori_loop(0, 30, day, (policy[1], 0.0))[1] / 30
 
 
+def diffusion(level, key):
+    """40 Euler steps of a noisy process that is pulled to a level, with the key split at each."""
+
+    def advance(state, _):
+        y, key = state
+        key, draw = jax.random.split(key)
+        y = y + 0.1 * (level[0] - y) + 0.1 * jax.random.normal(draw)
+        return (y, key), (y - 0.5) ** 2
+
+    return lax.scan(advance, (0.0, key), length=40)[1].mean()
+
+
 def implicit(x):
     """Kepler's equation, by Newton's method until it converges."""
 
@@ -116,6 +128,7 @@ PROBLEMS = {
     "epidemic": (epidemic, np.array([0.4, 0.2])),
     "queue": (js.Stochastic(queue), np.array([0.5])),
     "inventory": (js.Stochastic(inventory), np.array([5.0, 20.0])),
+    "diffusion": (js.Stochastic(diffusion), np.array([1.0])),
     "implicit": (implicit, np.array([1.0, 1.0])),
     "minibatch": (js.Stochastic(minibatch), np.zeros(20)),
     "network": (network, 0.3 * _RNG.normal(size=49)),

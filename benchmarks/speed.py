@@ -37,18 +37,21 @@ OURS = {
     "spsa": on_quadratic(js.SPSA1(1e-6, js.DistanceGain(0.1), ZIGZAG)),
     "ray": on_quadratic(js.AlphaRay(1.0)),
 }
+# The name, the kind of work, its dtype or dimension, and the target over the best ordinary peer.
 ROWS = [
-    ("1SPSA, scalar, float64", "scalar", "float64", 15),
-    ("1SPSA, scalar, float32", "scalar", "float32", 10),
-    ("1SPSA, d = 16", "spsa", 16, 4),
-    ("1SPSA, d = 256", "spsa", 256, 4),
-    ("α-ray, d = 16", "ray", 16, 8),
-    ("α-ray, d = 256", "ray", 256, 8),
+    ("1SPSA, scalar, float64", "scalar", "float64", None),
+    ("1SPSA, scalar, float32", "scalar", "float32", None),
+    ("1SPSA, d = 16", "spsa", 16, 10),
+    ("1SPSA, d = 256", "spsa", 256, 10),
+    ("α-ray, d = 16", "ray", 16, 10),
+    ("α-ray, d = 256", "ray", 256, 10),
     ("α-ray, d = 4,096", "ray", 4_096, None),
 ]
+RUNS = {"float64": 10_240, "float32": 10_240, 4_096: 256}
 
 
 def rate(make, runs, size, work):
+    """Of a job with about `work` coordinate-steps. None if this peer cannot run here."""
     d = size if isinstance(size, int) else 1
     steps = max(int(work / runs / d), 20)
     job = make(runs, steps, size)
@@ -59,8 +62,8 @@ def table():
     print_row("work", "jaxsim", "NumPy", "Numba", "JAX", "C", "over the best of the three", "target", "over C")
     print_row(*["---"] * 9)
     for name, kind, size, target in ROWS:
-        runs = 10_240 if kind == "scalar" else 1_024 if size < 1_000 else 256
-        ours = rate(OURS[kind], runs, size, 2e9)
+        runs = RUNS.get(size, 1_024)
+        ours = rate(OURS[kind], runs, size, 1e9)
         others = [rate(make, runs, size, 1e7 if kind == "scalar" else 4e7) for make in peers.ORDINARY[kind].values()]
         c = rate(peers.scalar_c, runs, size, 4e8) if kind == "scalar" else None
         cells = [f"{value:,.0f}" if value else "" for value in (ours, *others, c)]
