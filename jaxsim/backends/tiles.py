@@ -25,7 +25,9 @@ _VECTOR_WIDTH = 32
 _MOST_SCALAR_LANES = 7
 """More lanes than this are better padded to a multiple of `_VECTOR_WIDTH`."""
 _OWN_VECTOR_LENGTH = 128
-"""From this length, one run's own arrays vectorise better than lanes do."""
+"""From this size, one run's own arrays vectorise better than lanes do, unless their rows are short."""
+_MOST_IN_SHORT_ROWS = 1_024
+"""From this size, lanes side by side would spill out of the L2 cache."""
 
 # Lanes that share a matrix make one call to a library, which reads the matrix once for them all.
 _PRODUCT_WIDTH = 64
@@ -56,10 +58,11 @@ class StepShape:
         """The most lanes to have side by side."""
         cost = self.cost
         if self.is_plain and not self.has_shared_matrix:
-            is_long = cost.widest >= _OWN_VECTOR_LENGTH
-            is_bulky = self.largest_carried * self.itemsize * _LEAST_KERNEL_WIDTH > TILE_BYTES
-            if is_long or is_bulky:
+            if self.largest_carried * self.itemsize * _LEAST_KERNEL_WIDTH > TILE_BYTES:
                 return 1
+            if cost.widest >= _OWN_VECTOR_LENGTH:
+                has_short_rows = cost.row < _VECTOR_WIDTH and cost.widest < _MOST_IN_SHORT_ROWS
+                return _VECTOR_WIDTH if has_short_rows else 1
             return max(_KERNEL_ARRAY_BYTES // (cost.widest * self.itemsize), _LEAST_KERNEL_WIDTH)
         fitting = min(_SEPARATE_ARRAY_BYTES // cost.widest, _SEPARATE_SCALAR_BYTES) // self.itemsize
         if self.has_shared_matrix and cost.products > _NOTICEABLE_SHARE * cost.work:

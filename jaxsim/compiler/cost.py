@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxsim.compiler.algebra import is_small_product, product_size
-from jaxsim.compiler.fusion import is_cheap
+from jaxsim.compiler.fusion import is_cheap, last_length
 from jaxsim.tracing.graph import VIEWS, is_elementwise, is_optional, live_equations, mark_of, size_of
 
 _COSTLY = 25
@@ -26,15 +26,19 @@ class Cost(NamedTuple):
     """The part of the work that is in matrix products large enough for a library."""
     widest: int = 1
     """The most numbers in one array that every step computes."""
+    row: int = 1
+    """The length of that array's last axis, along which a single run would vectorise."""
     matrix: int = 0
-    """The most numbers in a factor of such a product."""
+    """The most numbers in a factor of a product that is large enough for a library."""
 
     def then(self, other: "Cost") -> "Cost":
         """The cost of both, one after the other."""
+        widest, row = max((self.widest, self.row), (other.widest, other.row))
         return Cost(
             work=self.work + other.work,
             products=self.products + other.products,
-            widest=max(self.widest, other.widest),
+            widest=widest,
+            row=row,
             matrix=max(self.matrix, other.matrix),
         )
 
@@ -67,14 +71,15 @@ def _as_run_by(eqn: JaxprEqn, inner: Cost) -> Cost:
 def _own_cost(eqn: JaxprEqn) -> Cost:
     name = eqn.primitive.name
     size = max(map(size_of, eqn.outvars), default=1)
+    row = max(map(last_length, eqn.outvars), default=1)
     if name == "dot_general":
         work = product_size(eqn) / 2
         if is_small_product(eqn):
-            return Cost(work=work, widest=size)
-        return Cost(work=work, products=work, widest=size, matrix=max(map(size_of, eqn.invars)))
+            return Cost(work=work, widest=size, row=row)
+        return Cost(work=work, products=work, widest=size, row=row, matrix=max(map(size_of, eqn.invars)))
     if "callback" in name:
         return Cost(work=_CALLBACK)
     work = size if is_cheap(eqn) else size * _COSTLY
     if name == "random_bits" or is_elementwise(eqn):
-        return Cost(work=work, widest=size)
+        return Cost(work=work, widest=size, row=row)
     return Cost(work=work)

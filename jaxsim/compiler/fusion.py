@@ -46,11 +46,11 @@ def _merges_last_axis(eqn: JaxprEqn) -> bool:
     """Fused into its user, such a reshape would need a division to index each element, and would not vectorise."""
     if eqn.primitive.name != "reshape":
         return False
-    return _last_length(eqn.invars[0]) != _last_length(eqn.outvars[0])
+    return last_length(eqn.invars[0]) != last_length(eqn.outvars[0])
 
 
-def _last_length(var: Any) -> int:
-    """That of the last axis with more than one number."""
+def last_length(var: Any) -> int:
+    """The length of an array's last axis with more than one number."""
     return next((length for length in reversed(shape_of(var)) if length > 1), 1)
 
 
