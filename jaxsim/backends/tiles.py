@@ -74,7 +74,7 @@ class StepShape:
         """What to compile for a tile of so many lanes."""
         turns = math.ceil(lanes / self.most_lanes())
         width = math.ceil(lanes / turns)
-        only_own_arrays_vectorise = width < _VECTOR_WIDTH <= self.cost.widest
+        only_own_arrays_vectorise = min(lanes, self.most_lanes()) < _VECTOR_WIDTH <= self.cost.widest
         if only_own_arrays_vectorise and not self._is_for_the_library(width):
             width = 1
         if width > _MOST_SCALAR_LANES:
