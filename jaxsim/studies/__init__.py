@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxsim.studies._frame import Study
 
+__all__ = ["catalogue", "run"]
+
 
 def catalogue() -> dict[str, str]:
     """The studies' names and summaries. They are read, not imported, so that `jaxsim --help` need not load JAX."""
