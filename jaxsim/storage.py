@@ -13,7 +13,23 @@ import numpy as np
 
 
 class CheckpointError(ValueError):
-    """A saved state cannot be read or written, or belongs to another simulation."""
+    """A saved state cannot be read or written, or belongs to another simulation.
+
+    It is raised for the checkpoints of `simulate` and `minimize`, and for a saved `Optimizer`. The file is left as it
+    was, and the message says what differs or what is wrong with it.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> import jaxsim as js
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "optimizer.npz")
+        ...     _ = path.write_text("This is no optimizer.")
+        ...     try:
+        ...         js.Optimizer.load(path)
+        ...     except js.CheckpointError as error:
+        ...         print("damaged" in str(error))
+        True
+    """
 
 
 @contextlib.contextmanager
@@ -68,23 +84,23 @@ def under(folder: str, arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def write(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Write an .npz file. The header, which names its `kind` and `format_version`, is kept in it as JSON."""
+    header_bytes = np.frombuffer(json.dumps(header).encode(), np.uint8)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial, partial.open("wb") as file:
-            np.savez(file, allow_pickle=False, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+            np.savez(file, allow_pickle=False, header=header_bytes, **arrays)
     except OSError as error:
         raise CheckpointError(f"Cannot write {path}: {error.strerror}. Any earlier file there is unchanged.") from error
 
 
 def read(path: Path, kind: str, newest_version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header and the arrays of a file from `write`, if it is whole, of this kind, and not of a later format."""
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if (name := archive.zip.testzip()) is not None:  # type: ignore[union-attr]
-                raise ValueError(f"the checksum of {name} is wrong")
-            arrays = dict(archive)
+        arrays = _checked_arrays(path)
         header = json.loads(arrays.pop("header").tobytes())
         found, version = header["kind"], header["format_version"]
-    except FileNotFoundError:
+    except FileNotFoundError:  # A missing file is not a damaged one.
         raise
     except (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
         raise CheckpointError(f"{path} is damaged or is not a {kind} ({error}). Move it away to start anew.") from error
@@ -93,3 +109,11 @@ def read(path: Path, kind: str, newest_version: int) -> tuple[dict[str, Any], di
     if version > newest_version:
         raise CheckpointError(f"{path} has format version {version}, which needs a newer jaxsim.")
     return header, arrays
+
+
+def _checked_arrays(path: Path) -> dict[str, np.ndarray]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        damaged = archive.zip.testzip()  # type: ignore[union-attr]
+        if damaged is not None:
+            raise ValueError(f"the checksum of {damaged} is wrong")
+        return dict(archive)

@@ -1,7 +1,8 @@
 """The jobs behind the released files in tests/formats/1 and 2, by commits 527d27b and 48f5a59. Never write them again.
 
 Each checkpoint and result is of `simulation(name, SAVED_STEPS)`. Each optimizer is `optimizer(name)` after
-`drive(..., SAVED_CALLS)` and one more `ask`, and the unbounded ones likewise.
+`drive(..., SAVED_CALLS)` and one more `ask`, and the unbounded ones likewise. It was written by `save`, or as a .pickle
+by `pickle.dump`.
 """
 
 import jax

@@ -1,5 +1,6 @@
 """Released files open whole, and go on as the code that wrote them would have."""
 
+import pickle
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import xarray as xr
 from common import bowl, busy_job, wavy
 
 import jaxsim as js
+from jaxsim.blackbox import unpickling
 
 FORMATS = Path(__file__).with_name("formats")
 pytestmark = pytest.mark.filterwarnings("ignore::jaxsim.RunWarning")
@@ -148,6 +150,44 @@ def test_format_2_optimizers_go_on(name):
     else:
         unbroken = samples.drive(samples.optimizer(name), samples.SAVED_CALLS + samples.LATER_CALLS)
         np.testing.assert_allclose(samples.drive(saved, samples.LATER_CALLS), unbroken, rtol=1e-9)
+
+
+def unpickled(version, name):
+    optimizer = pickle.loads((FORMATS / version / f"optimizer-{name}.pickle").read_bytes())
+    assert optimizer.evaluations == samples.SAVED_CALLS and optimizer.pending is not None
+    return optimizer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [("1", "unbounded-centred"), ("1", "adaptive"), ("2", "centred"), ("2", "adaptive"), ("2", "operational")],
+)
+def test_a_pickled_optimizer_goes_on_as_the_same_one_does_from_its_saved_file(version, name, tmp_path):
+    """Each pickle names a module that its method has since left."""
+    method = samples.METHODS[name.removeprefix("unbounded-")]
+    optimizer = unpickled(version, name)
+    assert type(optimizer.method) is type(method)
+
+    optimizer.save(tmp_path / "again.npz")
+    saved_again = js.Optimizer.load(tmp_path / "again.npz", method=method)
+    saved_then = js.Optimizer.load(FORMATS / version / f"optimizer-{name}.npz", method=method)
+    expected = samples.drive(saved_then, samples.LATER_CALLS)
+    for each in (optimizer, saved_again):
+        np.testing.assert_allclose(samples.drive(each, samples.LATER_CALLS), expected, rtol=1e-6)
+
+
+def test_only_our_own_classes_are_found_by_name_in_a_pickle():
+    def pickled_class(module, name):
+        return f"c{module}\n{name}\n.".encode()
+
+    assert unpickling.loads(pickled_class("jaxsim.methods.steered", "SteeredRay")) is js.SteeredRay
+    assert unpickling.loads(pickled_class("jaxsim.methods.base", "MeasuringMethod")) is js.MeasuringMethod
+    assert unpickling.loads(pickled_class("jaxsim.blackbox.course", "Step")) is not js.Step
+    with pytest.raises(ModuleNotFoundError):
+        unpickling.loads(pickled_class("a_users_module", "SteeredRay"))
+    with pytest.raises(AttributeError):
+        unpickling.loads(pickled_class("jaxsim.methods.base", "Nothing"))
 
 
 def test_a_killed_format_2_minimize_loses_no_measurement(tmp_path):

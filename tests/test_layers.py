@@ -37,4 +37,4 @@ def test_each_floor_imports_only_from_those_below():
             if own == "run":
                 assert not name.startswith("jaxsim.compiler"), (path, name)
             if own in ("run", "backends", "engine") and name.startswith("jaxsim.methods"):
-                assert name.startswith("jaxsim.methods.base."), (path, name)
+                assert name.startswith(("jaxsim.methods.base.", "jaxsim.methods.measuring.")), (path, name)

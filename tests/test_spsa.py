@@ -107,3 +107,28 @@ def test_the_distance_gain_does_not_tame_a_quartic():
     method = js.SPSA1(js.PowerLaw(1, 0.6, cap=0.5), js.DistanceGain(0.1), js.Uniform())
     with pytest.warns(js.RunWarning):
         assert js.simulate(method, lambda x: x**4, 10.0, runs=100, steps=1_000)["diverged"].mean() > 0.9
+
+
+SCHEDULES = {
+    "exponential_decay": optax.exponential_decay(0.25, 10, 0.5),
+    "with an end": optax.exponential_decay(0.25, 10, 0.5, end_value=0.01),
+    "joined": optax.warmup_exponential_decay_schedule(0.25, 0.5, 5, 10, 0.5),
+    "in an optimizer": optax.sgd(optax.exponential_decay(0.25, 10, 0.5)),
+    "in a wrapper": optax.MultiSteps(optax.sgd(optax.exponential_decay(0.25, 10, 0.5)), 2),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_schedule_is_described_even_if_it_closes_over_a_variable_that_was_never_assigned(name):
+    """Optax assigns its clipping function only if there is an end value."""
+    text = repr(js.SPSA2(SCHEDULES[name], 0.1, js.Rademacher()))
+    assert "exponential_decay(" in text and "decay_rate=0.5" in text
+    assert ("clip_fn" in text) == (name == "with an end")
+
+
+@pytest.mark.slow
+def test_an_exponential_decay_is_followed_and_named_in_the_result():
+    method = js.SPSA2(optax.exponential_decay(0.25, 1, 0.5), 0.1, js.Rademacher())
+    result = js.simulate(method, square, 8.0, runs=1, steps=2)
+    assert result["theta"].item() == pytest.approx(8 * (1 - 2 * 0.25) * (1 - 2 * 0.125))
+    assert "exponential_decay(" in result.attrs["method"]

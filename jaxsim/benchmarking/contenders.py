@@ -8,7 +8,8 @@ import optax
 
 from jaxsim.methods.adaptive.method import AdaptiveSPSA
 from jaxsim.methods.base import Method
-from jaxsim.methods.baselines.evolution import Evosax, plain_name, strategies
+from jaxsim.methods.baselines.evolution import Evosax
+from jaxsim.methods.baselines.strategies import plain_name, strategies
 from jaxsim.methods.descent import Optax
 from jaxsim.methods.rays.operational import OperationalRay
 from jaxsim.methods.rays.posterior import PosteriorRay

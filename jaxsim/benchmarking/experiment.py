@@ -20,12 +20,14 @@ from jaxsim.engine.simulate import simulate
 from jaxsim.methods.base import Method
 from jaxsim.methods.spsa.simultaneous import SPSA2
 from jaxsim.objectives.bbob import BBOB
-from jaxsim.parts.base import describe, whole
+from jaxsim.parts.base import describe
 from jaxsim.parts.exploration import Rademacher
 from jaxsim.parts.layout import Layout, read_layout
 from jaxsim.parts.streams import MAX_STEPS
-from jaxsim.run.records import Step, Trace
+from jaxsim.parts.values import whole
+from jaxsim.run.records import Trace
 from jaxsim.run.run import spent
+from jaxsim.run.watcher import Step
 
 _STOPS_PER_DECADE = 8
 _COCO_SCALE = 2.0  # A fifth of the side of COCO's box.

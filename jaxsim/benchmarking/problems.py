@@ -9,7 +9,8 @@ import numpy as np
 from jaxsim.engine.groups import checked_theta0
 from jaxsim.objectives.base import Function
 from jaxsim.objectives.bbob import BBOB
-from jaxsim.parts.base import PyTree, describe, is_number
+from jaxsim.parts.base import PyTree, describe
+from jaxsim.parts.values import is_number
 
 EVERY_GROUP = "all problems"
 COCO_SUITES = {"coco": BBOB.EXACT + BBOB.NOISY, "exact": BBOB.EXACT, "noisy": BBOB.NOISY}

@@ -14,8 +14,9 @@ from jax import Array
 from jaxsim.benchmarking.problems import Problem
 from jaxsim.compiler.cache import compiled
 from jaxsim.objectives.base import Function, exact_value
-from jaxsim.parts.base import Part, own_view
+from jaxsim.parts.base import Part
 from jaxsim.parts.layout import Layout
+from jaxsim.parts.values import own_view
 
 _ROWS = 256
 """Points in a call."""

@@ -18,7 +18,8 @@ from jaxsim.host import refuse_forked_process
 from jaxsim.methods.adaptive.bounds import broadcasting
 from jaxsim.methods.adaptive.generations import Generations
 from jaxsim.methods.adaptive.method import AdaptiveSPSA
-from jaxsim.methods.base import Exchange, Info, Measured, MeasuringMethod, State
+from jaxsim.methods.base import Info, State
+from jaxsim.methods.measuring import Exchange, Measured, MeasuringMethod
 from jaxsim.methods.spsa.differences import Differencing
 from jaxsim.methods.spsa.simultaneous import SPSA
 from jaxsim.parts import streams

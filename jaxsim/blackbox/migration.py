@@ -17,7 +17,7 @@ from jaxsim.blackbox.machine import Machine
 from jaxsim.methods.adaptive import migration
 from jaxsim.methods.adaptive.generations import Generations
 from jaxsim.methods.adaptive.method import AdaptiveSPSA
-from jaxsim.methods.base import MeasuringMethod
+from jaxsim.methods.measuring import MeasuringMethod
 from jaxsim.parts import streams
 from jaxsim.parts.base import describe
 from jaxsim.parts.names import to_arrays

@@ -20,9 +20,10 @@ from jaxsim.blackbox.optimizer import Optimizer
 from jaxsim.blackbox.space import Space
 from jaxsim.blackbox.witness import fingerprint
 from jaxsim.blackbox.workers import Task, calling
-from jaxsim.methods.base import MeasuringMethod
-from jaxsim.parts.base import PyTree, whole
+from jaxsim.methods.measuring import MeasuringMethod
+from jaxsim.parts.base import PyTree
 from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.parts.values import whole
 
 _LEAST_BUDGET, _BUDGET_PER_COORDINATE = 1_000, 200
 _MOST_WORKERS = 4_096

@@ -8,16 +8,18 @@ import cloudpickle
 import numpy as np
 
 from jaxsim import storage
-from jaxsim.blackbox import saving
+from jaxsim.blackbox import saving, unpickling
 from jaxsim.blackbox.box import Box, guessed_scale
 from jaxsim.blackbox.course import Course, Progress, Ticket
 from jaxsim.blackbox.machine import machine_for
 from jaxsim.blackbox.space import Space
 from jaxsim.blackbox.values import as_value
 from jaxsim.methods.adaptive.method import AdaptiveSPSA
-from jaxsim.methods.base import MeasuringMethod, State
+from jaxsim.methods.base import State
+from jaxsim.methods.measuring import MeasuringMethod
 from jaxsim.parts import streams
-from jaxsim.parts.base import PyTree, whole
+from jaxsim.parts.base import PyTree
+from jaxsim.parts.values import whole
 
 _MOST_POINTS_AT_ONCE = 1_000_000
 _SAME_POINT = 1e-5
@@ -164,7 +166,10 @@ class Optimizer:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         header, arrays, *rest = state
-        self.method, like = rest if header["format_version"] == 1 else cloudpickle.loads(*rest)
+        if header["format_version"] == 1:
+            self.method, like = rest
+        else:
+            self.method, like = unpickling.loads(*rest)
         self.space = Space.of(like)
         self.course = saving.read_course(header, arrays, self.method, self.space.layout)
 

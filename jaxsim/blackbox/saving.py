@@ -13,7 +13,7 @@ from jaxsim.blackbox.box import Box
 from jaxsim.blackbox.course import Course, Progress, Step, Ticket
 from jaxsim.blackbox.machine import Machine, machine_for
 from jaxsim.blackbox.space import Space, read_labels, spell_labels
-from jaxsim.methods.base import MeasuringMethod
+from jaxsim.methods.measuring import MeasuringMethod
 from jaxsim.parts.base import PyTree, describe
 from jaxsim.parts.layout import Layout, read_layout, spell_layout
 from jaxsim.parts.names import Arrays

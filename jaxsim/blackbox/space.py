@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds
 
-from jaxsim.parts.base import PyTree, is_table, refuse_masks
+from jaxsim.parts.base import PyTree
 from jaxsim.parts.layout import Layout, checked_start, coordinates_of
+from jaxsim.parts.values import is_table, refuse_masks
 
 
 class Space:

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from jaxsim.parts import streams
-from jaxsim.parts.base import Part, describe, is_number, is_table, lists_as_arrays, refuse_masks
+from jaxsim.parts.base import Part, describe
+from jaxsim.parts.values import is_number, is_table, lists_as_arrays, refuse_masks
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,9 +13,10 @@ from jaxsim.engine.axes import Axis, is_numeric
 from jaxsim.engine.paths import Keys, is_within, replaced, resolve, search, setting_at
 from jaxsim.methods.base import Method
 from jaxsim.parts import streams
-from jaxsim.parts.base import Part, PyTree, check_parts, describe, is_number
+from jaxsim.parts.base import Part, PyTree, check_parts, describe
 from jaxsim.parts.layout import checked_start, map_coordinates
 from jaxsim.parts.names import named_leaves, with_leaves
+from jaxsim.parts.values import is_number
 from jaxsim.run.setup import Calls, Setup, is_drawn
 from jaxsim.tracing.digests import array_digest
 

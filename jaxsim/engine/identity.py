@@ -9,8 +9,9 @@ import numpy as np
 
 import jaxsim
 from jaxsim.engine.plan import Plan
-from jaxsim.parts.base import LONGEST_SPELLED_ARRAY, Fixed, describe, parts_of
+from jaxsim.parts.base import LONGEST_SPELLED_ARRAY, describe, parts_of
 from jaxsim.parts.names import named_leaves
+from jaxsim.parts.pytrees import Fixed
 from jaxsim.tracing.callbacks import callbacks_of
 from jaxsim.tracing.digests import array_digest, digest, text_digest
 from jaxsim.tracing.python_code import code_digest

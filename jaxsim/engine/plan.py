@@ -12,9 +12,9 @@ from jaxsim.engine.budget import price_paths, require_opening_fits, steps_within
 from jaxsim.engine.groups import Group, PerRun
 from jaxsim.engine.request import Request
 from jaxsim.parts import streams
-from jaxsim.parts.base import is_table, own_view
 from jaxsim.parts.layout import checked_start, coordinates_of, map_coordinates
 from jaxsim.parts.names import Arrays, named_leaves
+from jaxsim.parts.values import is_table, own_view
 from jaxsim.run.outline import WORD
 from jaxsim.run.program import Program, trace_objective, trace_program, without_start
 from jaxsim.run.setup import Setup

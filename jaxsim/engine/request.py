@@ -11,7 +11,8 @@ from jaxsim.engine.axes import Axis, read_axes
 from jaxsim.engine.groups import Group, checked_theta0, make_groups
 from jaxsim.methods.base import COUNTS
 from jaxsim.parts import streams
-from jaxsim.parts.base import describe, whole
+from jaxsim.parts.base import describe
+from jaxsim.parts.values import whole
 from jaxsim.run.records import Record, Trace
 from jaxsim.run.setup import Setup
 

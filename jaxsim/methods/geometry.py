@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.objectives.base import noise_free
+from jaxsim.objectives.noise import noise_free
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.directions import unit
 

@@ -16,6 +16,7 @@ _MULTIPLIER, _MODULUS = 16_807, 2**31 - 1
 _WARM_UP, _TABLE_SIZE = 40, 32
 _SEEDS_PER_INSTANCE, _SECOND_SEED, _SEEDS_PER_PEAK = 10_000, 1_000_000, 1_000
 _SEEDED_AS = {4: 3, 18: 17}
+"""Two functions take the seeds of another."""
 _ROTATED_FIRST_BY_SECOND_SEED = {10, 11, 12, 14, 15, 16, 17, 18}
 _SCHWEFEL_OPTIMUM, _LUNACEK_OPTIMUM = 4.2096874633 / 2, 2.5 / 2
 
@@ -38,15 +39,27 @@ class Peaks(NamedTuple):
 
 
 class _PeakLaw(NamedTuple):
+    """How the peaks of f21 or f22 are drawn."""
+
     number: int
     first_condition: float
+    """The condition number of the highest peak."""
     half_width: float
+    """That of the cube in which they lie."""
 
 
-_PEAK_LAWS = {21: _PeakLaw(101, 1000**0.5, 5.0), 22: _PeakLaw(21, 1000.0, 4.9)}
+_PEAK_LAWS = {
+    21: _PeakLaw(number=101, first_condition=1000**0.5, half_width=5.0),
+    22: _PeakLaw(number=21, first_condition=1000.0, half_width=4.9),
+}
+_HIGHEST_PEAK, _LOCAL_PEAKS_FROM, _LOCAL_PEAKS_TO = 10, 1.1, 9.1
+_MOST_PEAK_CONDITION = 1000.0
+_OPTIMUM_SHRINKAGE = 0.8
+"""The highest peak is drawn in a smaller cube than the others."""
 
 
 def _uniform(size: int, seed: int) -> np.ndarray:
+    """COCO's first `size` draws from (0, 1) for a seed."""
     warm_up = []
     for _ in range(_WARM_UP):
         seed = seed * _MULTIPLIER % _MODULUS
@@ -62,6 +75,7 @@ def _uniform(size: int, seed: int) -> np.ndarray:
 
 
 def _normal(size: int, seed: int) -> np.ndarray:
+    """By Box–Muller."""
     radial, angular = _uniform(2 * size, seed).reshape(2, size)
     return np.sqrt(-2 * np.log(radial)) * np.cos(2 * np.pi * angular)
 
@@ -84,11 +98,12 @@ def _grid_point(d: int, seed: int) -> np.ndarray:
 
 def _peak_positions(law: _PeakLaw, d: int, seed: int) -> np.ndarray:
     positions = law.half_width * (2 * _uniform(law.number * d, seed).reshape(law.number, d) - 1)
-    positions[0] *= 0.8
+    positions[0] *= _OPTIMUM_SHRINKAGE
     return positions
 
 
 def _optimum(function: int, d: int, seed: int) -> np.ndarray:
+    """Most functions have it at a point of the grid. The others' definitions move it, each in a way of its own."""
     x = _grid_point(d, seed)
     match function:
         case 4:
@@ -114,11 +129,12 @@ def _optimum(function: int, d: int, seed: int) -> np.ndarray:
 def _instance(function: int, d: int, instance: int) -> Instance:
     seed = _seed(function, instance)
     cauchy = _normal(1, seed).item() / _normal(1, seed + 1).item()
-    f_opt = float(np.clip(np.floor(1e4 * cauchy + 0.5) / 100, -1000, 1000))
+    with_two_decimals = np.floor(1e4 * cauchy + 0.5) / 100
+    f_opt = float(np.clip(with_two_decimals, -1000, 1000))
     r, q = _rotation(d, seed), _rotation(d, seed + _SECOND_SEED)
     if function in _ROTATED_FIRST_BY_SECOND_SEED:
         r, q = q, r
-    return Instance(_optimum(function, d, seed), f_opt, r, q)
+    return Instance(x_opt=_optimum(function, d, seed), f_opt=f_opt, r=r, q=q)
 
 
 def coco_instance(function: int, d: int, instance: int) -> Instance:
@@ -130,14 +146,20 @@ def coco_instance(function: int, d: int, instance: int) -> Instance:
 def coco_peaks(function: int, d: int, instance: int) -> Peaks:
     """The peaks of an instance, padded to one shape with peaks of no height. Only f21 and f22 have any others."""
     rows = max(law.number for law in _PEAK_LAWS.values())
-    peaks = Peaks(np.zeros((rows, d)), np.zeros((rows, d)), np.zeros(rows))
+    peaks = Peaks(centres=np.zeros((rows, d)), curvatures=np.zeros((rows, d)), heights=np.zeros(rows))
     if function not in _PEAK_LAWS:
         return peaks
     law, seed = _PEAK_LAWS[function], _seed(function, instance)
-    local_ranks = np.argsort(_uniform(law.number - 1, seed)) / (law.number - 2)
-    conditions = np.append(law.first_condition, 1000.0**local_ranks)
-    axis_ranks = np.array([np.argsort(_uniform(d, seed + _SEEDS_PER_PEAK * i)) for i in range(law.number)]) / (d - 1)
+    local_peaks = law.number - 1
+    conditions = np.append(law.first_condition, _MOST_PEAK_CONDITION ** _shuffled_shares(local_peaks, seed))
+    axis_shares = np.array([_shuffled_shares(d, seed + _SEEDS_PER_PEAK * peak) for peak in range(law.number)])
+    local_heights = np.linspace(_LOCAL_PEAKS_FROM, _LOCAL_PEAKS_TO, local_peaks)
     peaks.centres[: law.number] = _peak_positions(law, d, seed) @ _rotation(d, seed).T
-    peaks.curvatures[: law.number] = conditions[:, None] ** (axis_ranks - 0.5)
-    peaks.heights[: law.number] = np.append(10, np.linspace(1.1, 9.1, law.number - 1))
+    peaks.curvatures[: law.number] = conditions[:, None] ** (axis_shares - 0.5)
+    peaks.heights[: law.number] = np.append(_HIGHEST_PEAK, local_heights)
     return peaks
+
+
+def _shuffled_shares(size: int, seed: int) -> np.ndarray:
+    """Evenly spaced numbers from 0 to 1, in a random order."""
+    return np.argsort(_uniform(size, seed)) / (size - 1)

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.objectives.base import NOISE_STREAM, Function, Measurement, Occasion, exact_value, has_memory, measure
+from jaxsim.objectives.base import NOISE_STREAM, Function, Measurement, Occasion, exact_value, measure
+from jaxsim.objectives.noise import has_memory
 from jaxsim.parts.base import Number, PyTree
 from jaxsim.parts.layout import Layout
 from jaxsim.tracing.callbacks import over_rows
@@ -25,9 +26,11 @@ class Shield(NamedTuple):
     is_running: Array
 
     def admits(self, x: Array) -> Array:
+        """Whether this point may be shown to the user's code."""
         return self.is_running & jnp.isfinite(x).all()
 
     def harmless(self, x: Array) -> Array:
+        """The point if it is admitted, and otherwise the start."""
         return jnp.where(self.admits(x), x, self.start)
 
 
@@ -38,12 +41,18 @@ class Oracle:
     objective: Function
     layout: Layout
     key: Array
+    """The step's."""
     common_key: Array | None = None
+    """For common random numbers. By default, `key`."""
     shield: Shield | None = None
 
     def value(self, x: Array) -> Array:
         """The noise-free value, to differentiate."""
-        return self._at(x, lambda theta: Measurement(exact_value(self.objective, theta), None)).value
+
+        def evaluate(theta: PyTree) -> Measurement:
+            return Measurement(exact_value(self.objective, theta), state=None)
+
+        return self._at(x, evaluate).value
 
     def measure(self, x: Array, index: Number = 0) -> Array:
         """One measurement. Give each measurement of a step its own index."""
@@ -57,7 +66,7 @@ class Oracle:
     def measure_from(self, state: PyTree, x: Array, index: Number) -> Measurement:
         """One measurement of an objective that is in this state."""
         common_key = self.key if self.common_key is None else self.common_key
-        occasion = Occasion(self.key, common_key, index, state).fold_in(NOISE_STREAM)
+        occasion = Occasion(key=self.key, common_key=common_key, index=index, state=state).fold_in(NOISE_STREAM)
         return self._at(x, lambda theta: measure(self.objective, theta, occasion))
 
     def measure_all(
@@ -70,15 +79,24 @@ class Oracle:
                 value, state = self.measure_from(state, x, index)
                 written_out.append(value)
             return jnp.array(written_out, dtype), state
-        rows = (jnp.asarray(points), first_index + jnp.arange(len(points)))
+        rows = jnp.asarray(points)
+        indices = first_index + jnp.arange(len(points))
         if state is not None:
-            state, values = jax.lax.scan(lambda state, row: self.measure_from(state, *row)[::-1], state, rows)
-            return values, state
-        if self.shield is not None:
-            return over_rows(self.measure, *rows), state
-        return jax.vmap(self.measure)(*rows), state
+            return self._measure_in_turn(rows, indices, state)
+        if self.shield is not None:  # It has loops or callbacks, whose meaning `vmap` could change.
+            return over_rows(self.measure, rows, indices), None
+        return jax.vmap(self.measure)(rows, indices), None
+
+    def _measure_in_turn(self, rows: Array, indices: Array, state: PyTree) -> tuple[Array, PyTree]:
+        def measure_next(state: PyTree, row_and_index: tuple[Array, Array]) -> tuple[PyTree, Array]:
+            value, state = self.measure_from(state, *row_and_index)
+            return state, value
+
+        state, values = jax.lax.scan(measure_next, state, (rows, indices))
+        return values, state
 
     def _at(self, x: Array, evaluate: Callable[[PyTree], Measurement]) -> Measurement:
+        """Evaluate at a flat point. One that the shield keeps back reads NaN."""
         if self.shield is None:
             value, state = evaluate(self.layout.unravel(x))
         else:

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxsim.objectives.varying import TimeVarying
-from jaxsim.parts.base import Configured
+from jaxsim.parts.configured import Configured, params_of
 
 
 def parameters_of(fn: Callable[..., Any]) -> dict[str, Any]:
     """Those that an `Objective` names. A plain function has none."""
     if isinstance(fn, TimeVarying):
         return parameters_of(fn.fn)
-    return {name: value for name, value in vars(fn).items() if name != "fn"} if isinstance(fn, Configured) else {}
+    return params_of(fn) if isinstance(fn, Configured) else {}
 
 
 def with_parameters(fn: Callable[..., Any], offered: dict[str, Any], leading: int = 1) -> Callable[..., Any]:
@@ -30,6 +30,8 @@ def with_parameters(fn: Callable[..., Any], offered: dict[str, Any], leading: in
 
 
 def _named(fn: Callable[..., Any], offered: dict[str, Any], leading: int) -> list[str]:
+    """Those of the offered parameters that `fn` takes."""
     parameters = list(inspect.signature(fn).parameters.values())[leading:]
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    return list(offered) if takes_any else [parameter.name for parameter in parameters if parameter.name in offered]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return list(offered)
+    return [parameter.name for parameter in parameters if parameter.name in offered]

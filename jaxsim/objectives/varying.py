@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxsim.objectives.base import RandomObjective
 from jaxsim.parts.base import Number, Part, PyTree, describe, optional, parts_of
 
 
@@ -20,36 +21,37 @@ class TimeVarying(Part):
             of `Stochastic` or `Stateful`, it takes their arguments after n, as in `fn(theta, n, key)`.
         n: A step to hold it at, as `at` does. By default it moves with the run.
 
-    >>> drifting = js.TimeVarying(lambda theta, n: (theta - n) ** 2)
-    >>> drifting.at(3)(1.0)
-    4.0
-    >>> js.simulate(js.GradientDescent(0.5), drifting, 0.0, runs=1, steps=7)["theta"].item()
-    7.0
+    Example:
+        >>> import jaxsim as js
+        >>> drifting = js.TimeVarying(lambda theta, n: (theta - n) ** 2)
+        >>> drifting.at(3)(1.0)
+        4.0
+        >>> js.simulate(js.GradientDescent(0.5), drifting, 0.0, runs=1, steps=7)["theta"].item()
+        7.0
     """
 
     fn: Callable[..., Any]
     n: int | None = optional(default=None, kw_only=True)
 
     def at(self, n: Number) -> "TimeVarying":
-        """The objective of step n, which is a function of the point alone."""
+        """Hold the objective at one step.
+
+        Args:
+            n: The number of the step.
+
+        Returns:
+            That step's objective, which is a function of the point alone.
+        """
         return self.with_setting("n", n)
 
     def __call__(self, theta: PyTree, n: Number = None) -> Any:
-        return (self if n is None else self.at(n)).now(theta)
-
-    def now(self, theta: PyTree, *others: Any) -> Any:
-        """`fn` at the step where this stands."""
-        if self.n is None:
-            raise TypeError(
-                "A TimeVarying objective has a value only at a step. Use objective.at(n), or in a record with "
-                "whole_step=True, step.objective."
-            )
-        return self.fn(theta, self.n, *others)
+        objective = self if n is None else self.at(n)
+        return call(objective, theta)
 
     def check(self) -> None:
         if not callable(self.fn):
             raise TypeError(f"TimeVarying takes a function fn(theta, n), but got {describe(self.fn)}.")
-        if hasattr(self.fn, "measure") and isinstance(self.fn, Part):
+        if isinstance(self.fn, RandomObjective):
             name = type(self.fn).__name__
             raise TypeError(f"TimeVarying takes a plain function. Put it inside: js.{name}(js.TimeVarying(fn), …).")
         if self.n is not None:
@@ -57,6 +59,7 @@ class TimeVarying(Part):
 
 
 def _is_moving(node: Any) -> bool:
+    """Whether this is a `TimeVarying` that is not held at a step."""
     return isinstance(node, TimeVarying) and node.n is None
 
 
@@ -74,4 +77,11 @@ def at_step(objective: Any, n: Number) -> Any:
 
 def call(fn: Callable[..., Any], theta: PyTree, *others: Any) -> Any:
     """`fn(theta, *others)`, with the step in between if `fn` is `TimeVarying`."""
-    return fn.now(theta, *others) if isinstance(fn, TimeVarying) else fn(theta, *others)
+    if not isinstance(fn, TimeVarying):
+        return fn(theta, *others)
+    if fn.n is None:
+        raise TypeError(
+            "A TimeVarying objective has a value only at a step. Use objective.at(n), or in a record with "
+            "whole_step=True, step.objective."
+        )
+    return fn.fn(theta, fn.n, *others)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from jaxsim.parts import streams
 from jaxsim.parts.base import Number, PyTree, describe
 from jaxsim.parts.exploration import Exploration, Gaussian, Rademacher, Sphere, Uniform, ZigZag
+from jaxsim.parts.values import is_square_matrix
 
 _COVARIANCE_ROUNDING = 1e-6
 """The asymmetry or negative eigenvalue, beside the largest entry, that is put down to rounding in float32."""
@@ -28,11 +29,14 @@ class Persistent(Exploration):
     Args:
         correlation: c, the cosine between neighbouring directions, from −1 to 1.
 
-    >>> import jax
-    >>> last = jnp.array([1.0, 0.0, 0.0])
-    >>> direction, _ = js.Persistent(0.8).draw(last, jax.random.key(0), 1, last)
-    >>> round(float(direction @ last), 4)
-    0.8
+    Example:
+        >>> import jax
+        >>> import jax.numpy as jnp
+        >>> import jaxsim as js
+        >>> last = jnp.array([1.0, 0.0, 0.0])
+        >>> direction, _ = js.Persistent(0.8).draw(last, jax.random.key(0), 1, last)
+        >>> round(float(direction @ last), 4)
+        0.8
     """
 
     correlation: Number
@@ -42,7 +46,8 @@ class Persistent(Exploration):
         return Sphere().sample(key, x)
 
     def draw(self, memory: Array, key: Array, n: Array, x: Array) -> tuple[Array, Array]:
-        last, c = memory, jnp.asarray(self.correlation, x.dtype)
+        last = memory
+        c = jnp.asarray(self.correlation, x.dtype)
         if x.size == 1:
             turns_back = streams.uniform(key, x.shape, x.dtype) > c
             direction = jnp.where(turns_back, -last, last)
@@ -69,10 +74,13 @@ class Anisotropic(Exploration):
         base: The exploration that gives z_n. With `Persistent`, the directions both persist and favour some axes.
         matrix: The square matrix A, in place of `scales`.
 
-    >>> import jax
-    >>> directions = js.Anisotropic([1.0, 10.0], base=js.Rademacher())
-    >>> abs(directions.draw((), jax.random.key(0), 1, jnp.zeros(2))[0]).tolist()
-    [1.0, 10.0]
+    Example:
+        >>> import jax
+        >>> import jax.numpy as jnp
+        >>> import jaxsim as js
+        >>> directions = js.Anisotropic([1.0, 10.0], base=js.Rademacher())
+        >>> abs(directions.draw((), jax.random.key(0), 1, jnp.zeros(2))[0]).tolist()
+        [1.0, 10.0]
     """
 
     scales: Number | None = None
@@ -90,8 +98,10 @@ class Anisotropic(Exploration):
         Returns:
             An `Anisotropic` with `matrix` = √Σ.
 
-        >>> js.Anisotropic.from_covariance([[5.0, 4.0], [4.0, 5.0]]).matrix.round(6).tolist()
-        [[2.0, 1.0], [1.0, 2.0]]
+        Example:
+            >>> import jaxsim as js
+            >>> js.Anisotropic.from_covariance([[5.0, 4.0], [4.0, 5.0]]).matrix.round(6).tolist()
+            [[2.0, 1.0], [1.0, 2.0]]
         """
         return cls(base=Gaussian() if base is None else base, matrix=_symmetric_root(np.asarray(covariance, float)))
 
@@ -103,7 +113,8 @@ class Anisotropic(Exploration):
         if len(stretch) != x.size:
             raise ValueError(f"Anisotropic: it is for {len(stretch)} coordinates, but theta0 has {x.size}.")
         z, memory = self.base.draw(memory, key, n, x)
-        return stretch * z if self.matrix is None else stretch @ z, memory
+        stretched = stretch * z if self.matrix is None else stretch @ z
+        return stretched, memory
 
     def check(self) -> None:
         if not isinstance(self.base, Exploration):
@@ -111,9 +122,8 @@ class Anisotropic(Exploration):
         if (self.scales is None) == (self.matrix is None):
             raise ValueError("Anisotropic: give either scales or matrix.")
         if self.matrix is None:
-            self.require(
-                "scales", lambda v: v.ndim == 1, "a vector (for a covariance, use Anisotropic.from_covariance)"
-            )
+            wanted = "a vector (for a covariance, use Anisotropic.from_covariance)"
+            self.require("scales", lambda v: v.ndim == 1, wanted)
             self.require("scales", lambda v: v.any() and np.isfinite(v) & (v >= 0), "finite, at least 0 and not all 0")
         else:
             self.require("matrix", _is_usable_matrix, "square, finite and not all 0")
@@ -155,8 +165,7 @@ def _orthogonal_unit(v: Array, axis: Array) -> Array:
 
 
 def _is_usable_matrix(matrix: np.ndarray) -> bool:
-    is_square = matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1]
-    return bool(is_square and np.isfinite(matrix).all() and matrix.any())
+    return is_square_matrix(matrix) and bool(matrix.any())
 
 
 def _symmetric_root(covariance: np.ndarray) -> np.ndarray:

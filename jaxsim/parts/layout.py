@@ -12,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.parts.base import Fixed, Part, PyTree, describe, is_number, is_table, lists_as_arrays, refuse_masks
+from jaxsim.parts.base import Part, PyTree, describe
+from jaxsim.parts.pytrees import Fixed
+from jaxsim.parts.values import is_number, is_table, lists_as_arrays, refuse_masks
 
-_layouts: dict[str, "Layout"] = {}
-"""Those with a user's own node types, which a file cannot hold without pickle."""
+_custom_layouts: dict[str, "Layout"] = {}
+"""By their text, the layouts with a user's own node types, which a file cannot hold without pickle."""
 
 
 def is_model(node: Any) -> bool:
@@ -32,12 +34,14 @@ def _is_weight(leaf: Any) -> bool:
 
 def _take_apart(tree: PyTree) -> tuple[list[Any], dict[int, Fixed]]:
     """The leaves that hold coordinates, and by their place the others: all in a model but its arrays of floats."""
-    coordinates, fixed = list[Any](), dict[int, Fixed]()
+    coordinates: list[Any] = []
+    fixed: dict[int, Fixed] = {}
     for node in jax.tree.leaves(tree, is_leaf=is_model):
         is_within_model = is_model(node)
         for leaf in jax.tree.leaves(node):
             if is_within_model and not _is_weight(leaf):
-                fixed[len(coordinates) + len(fixed)] = Fixed(leaf)
+                place = len(coordinates) + len(fixed)
+                fixed[place] = Fixed(leaf)
             else:
                 coordinates.append(leaf)
     return coordinates, fixed
@@ -45,7 +49,8 @@ def _take_apart(tree: PyTree) -> tuple[list[Any], dict[int, Fixed]]:
 
 def coordinates_of(tree: PyTree) -> list[Any]:
     """The leaves that a method may change."""
-    return _take_apart(tree)[0]
+    coordinates, _ = _take_apart(tree)
+    return coordinates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,34 +59,40 @@ class Layout:
 
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
+    """Those of the leaves that hold coordinates."""
     fixed: tuple[tuple[int, Fixed], ...] = ()
     """The leaves that hold no coordinates, such as a model's activation functions, with their places."""
 
     @classmethod
     def of(cls, tree: PyTree) -> "Layout":
         coordinates, fixed = _take_apart(tree)
-        return cls(jax.tree.structure(tree), tuple(map(jnp.shape, coordinates)), tuple(fixed.items()))
+        shapes = tuple(map(jnp.shape, coordinates))
+        return cls(structure=jax.tree.structure(tree), shapes=shapes, fixed=tuple(fixed.items()))
 
     @property
     def size(self) -> int:
+        """The number of coordinates."""
         return sum(map(math.prod, self.shapes))
 
     def assemble(self, coordinates: list[Any], *, weights_only: bool = False) -> PyTree:
         """The pytree with these leaves. With `weights_only` it has None for each fixed one, as Optax needs."""
         leaves = list(coordinates)
-        for place, held in self.fixed:
-            leaves.insert(place, None if weights_only else held.value)
+        for place, fixed in self.fixed:
+            leaves.insert(place, None if weights_only else fixed.value)
         return self.structure.unflatten(leaves)
 
     def unravel(self, x: Any, *, weights_only: bool = False) -> PyTree:
         """The pytree for a NumPy or JAX array whose last axis is the coordinate."""
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes]).tolist()
-        pieces = zip([0, *ends], ends, self.shapes, strict=False)
-        leaves = [x[..., start:end].reshape((*x.shape[:-1], *shape)) for start, end, shape in pieces]
+        leaves, start = [], 0
+        for shape in self.shapes:
+            end = start + math.prod(shape)
+            leaves.append(x[..., start:end].reshape((*x.shape[:-1], *shape)))
+            start = end
         return self.assemble(leaves, weights_only=weights_only)
 
 
 def map_coordinates(fn: Callable[[Any], Any], tree: PyTree) -> PyTree:
+    """Like `jax.tree.map`, but it leaves alone what holds no coordinates."""
     return Layout.of(tree).assemble(list(map(fn, coordinates_of(tree))))
 
 
@@ -98,52 +109,62 @@ def checked_start(start: PyTree, name: str = "theta0") -> PyTree:
     refuse_masks(name, start)
     start = jax.tree.map(lambda leaf: np.asarray(leaf) if is_table(leaf) else leaf, lists_as_arrays(start))
     leaves = coordinates_of(start)
-    if not all(is_number(leaf) and np.can_cast(np.asarray(leaf).dtype, np.longdouble) for leaf in leaves):
+    if not all(map(_is_real, leaves)):
         raise TypeError(f"{name} must be real numbers, as an array or a pytree of arrays, but it is {describe(start)}.")
-    if not sum(map(np.size, leaves)):
+    if sum(map(np.size, leaves)) == 0:
         raise ValueError(f"{name} is empty. Give at least one coordinate.")
     if not all(np.isfinite(leaf).all() for leaf in leaves):
         raise ValueError(f"{name} holds NaN or infinity. Start from finite numbers.")
     return map_coordinates(lambda leaf: np.array(leaf, np.float64), start)
 
 
+def _is_real(leaf: Any) -> bool:
+    return is_number(leaf) and np.can_cast(np.asarray(leaf).dtype, np.longdouble)
+
+
 def spell_layout(layout: Layout) -> str:
     """A layout as JSON."""
-
-    def spell(node: Any) -> Any:
-        if type(node) is dict and all(isinstance(key, str | int) for key in node):
-            return {"dict": [[key, spell(value)] for key, value in node.items()]}
-        if type(node) in (list, tuple):
-            return {type(node).__name__: list(map(spell, node))}
-        if node is None or isinstance(node, np.ndarray):
-            return None if node is None else {"shape": node.shape}
-        raise TypeError
-
     try:
-        return json.dumps(spell(layout.unravel(np.empty(layout.size, bool))))
+        example = layout.unravel(np.empty(layout.size, bool))
+        return json.dumps(_spell_node(example))
     except TypeError:
         without_addresses = re.sub(r" at 0x[0-9a-fA-F]+", "", f"{layout.structure} {layout.shapes}")
         text = json.dumps({"custom": without_addresses})
-        _layouts[text] = layout
+        _custom_layouts[text] = layout
         return text
 
 
 def read_layout(text: str, like: PyTree = None) -> Layout:
+    """The inverse of `spell_layout`. Node types of the user's own need `like`, unless this process spelled them."""
     if like is not None:
         return Layout.of(checked_start(like, "like"))
+    if text in _custom_layouts:
+        return _custom_layouts[text]
+    return Layout.of(_read_node(json.loads(text)))
 
-    def read(node: Any) -> Any:
-        match node:
-            case {"dict": items}:
-                return {key: read(value) for key, value in items}
-            case {"list": items}:
-                return list(map(read, items))
-            case {"tuple": items}:
-                return tuple(map(read, items))
-            case {"shape": shape}:
-                return np.empty(shape, bool)
-            case {"custom": name}:
-                raise ValueError(f"A file cannot hold the types in {name}. Pass the start as like=.")
+
+def _spell_node(node: Any) -> Any:
+    if node is None:
         return None
+    if isinstance(node, np.ndarray):
+        return {"shape": node.shape}
+    if type(node) is dict and all(isinstance(key, str | int) for key in node):
+        return {"dict": [[key, _spell_node(value)] for key, value in node.items()]}
+    if type(node) in (list, tuple):
+        return {type(node).__name__: list(map(_spell_node, node))}
+    raise TypeError(f"JSON cannot hold a {type(node).__name__}.")
 
-    return _layouts.get(text) or Layout.of(read(json.loads(text)))
+
+def _read_node(node: Any) -> Any:
+    match node:
+        case {"dict": items}:
+            return {key: _read_node(value) for key, value in items}
+        case {"list": items}:
+            return list(map(_read_node, items))
+        case {"tuple": items}:
+            return tuple(map(_read_node, items))
+        case {"shape": shape}:
+            return np.empty(shape, bool)
+        case {"custom": name}:
+            raise ValueError(f"A file cannot hold the types in {name}. Pass the start as like=.")
+    return None

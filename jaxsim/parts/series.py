@@ -65,11 +65,14 @@ def near_one(x: Array) -> tuple[Array, Array]:
     """e and f, where x = 2^e·(1 + f) and √½ ≤ 1 + f < √2."""
     mantissa_bits = int(jnp.finfo(x.dtype).nmant)
     bits = as_bits(x)
-    exponent = (bits - np.array(0.5**0.5, x.dtype).view(bits.dtype)) >> mantissa_bits
-    return exponent.astype(x.dtype), lax.bitcast_convert_type(bits - (exponent << mantissa_bits), x.dtype) - 1
+    bits_of_root_half = np.array(0.5**0.5, x.dtype).view(bits.dtype)
+    exponent = (bits - bits_of_root_half) >> mantissa_bits
+    e = exponent.astype(x.dtype)
+    mantissa = lax.bitcast_convert_type(bits - (exponent << mantissa_bits), x.dtype)
+    return e, mantissa - 1
 
 
 def positive_log(x: Array) -> Array:
-    """log x for positive, finite, normal x."""
+    """log x for positive, finite, normal x. It uses log(1 + f) = 2·atanh(f/(2 + f))."""
     exponent, f = near_one(x)
     return exponent * float(np.log(2)) + 2 * odd_series(f / (2 + f), ATANH[x.dtype.itemsize])

@@ -23,17 +23,21 @@ class Meter:
         return self.run.init(word)._replace(next_due=jnp.ones((), np.int64))
 
     def step(self, carry: Carry, word: Array, tick: Array) -> Carry:
+        """A step's cost is known only afterwards. One that does not fit is undone, and tried again when it will."""
         most_steps = carry.taken + MOST_FREE_STEPS
 
         def may_fit(carry: Carry) -> Any:
             # A run that was cut short at an earlier tick stays so, and the result refuses it.
-            return ~carry.diverged & (carry.next_due == tick) & (carry.taken < most_steps)
+            is_running = ~carry.diverged
+            is_due = carry.next_due == tick
+            return is_running & is_due & (carry.taken < most_steps)
 
         def attempt(old: Carry) -> Carry:
             n = old.taken.astype(np.int64) + 1
             new = self.run.step(old, word, n)
             needed = self.run.clock(new, n)
-            return choose(needed <= tick, new, old._replace(next_due=needed))
+            fits = needed <= tick
+            return choose(fits, new, old._replace(next_due=needed))
 
         return lax.while_loop(may_fit, attempt, carry)
 

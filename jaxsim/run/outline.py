@@ -1,6 +1,7 @@
 """What must be known of a run before its first step. One step is rehearsed to find it out."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,15 +11,16 @@ import numpy as np
 from jax import Array
 
 from jaxsim.methods.base import Info, State
-from jaxsim.parts.base import Fixed
 from jaxsim.parts.layout import Layout
 from jaxsim.parts.names import Arrays
+from jaxsim.parts.pytrees import Fixed
 from jaxsim.run.setup import Calls, View
 from jaxsim.tracing.callbacks import calls_python
 from jaxsim.tracing.graph import all_equations
 from jaxsim.tracing.traced import Traced
 
 WORD = jax.ShapeDtypeStruct((), np.uint64)
+"""That of a run's random key."""
 STEP_NUMBER = jax.ShapeDtypeStruct((), np.int64)
 
 
@@ -31,6 +33,8 @@ class Steady(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Outline:
+    """What a rehearsal showed of a run."""
+
     state: State
     """With shapes in place of arrays, like `diagnostics`."""
     diagnostics: dict[str, Any]
@@ -48,6 +52,7 @@ class Outline:
 
     @property
     def steady_counts(self) -> dict[str, Steady]:
+        """The counts that are known in advance, both for `init` and for every step."""
         known = [name for name in self.rates if name in self.opening_counts]
         return {name: Steady(self.opening_counts[name], self.rates[name]) for name in known}
 
@@ -58,34 +63,15 @@ class Outline:
 
 def rehearse(calls_with: Callable[[Arrays], Calls], numbers: Arrays) -> Outline:
     """Trace a run's beginning and one step. `calls_with` puts some numbers into its settings."""
-
-    def begin(numbers: Arrays, word: Array) -> dict[str, Any]:
-        calls = calls_with(numbers)
-        state, info = calls.init(calls.start(word), word, shield=None)
-        return {"state": state, "counts": Fixed(_known_counts(info))}
-
-    def step(numbers: Arrays, state: State, word: Array, n: Array) -> dict[str, Any]:
-        calls = calls_with(numbers)
-        state, info = calls.step(state, word, n, shield=None)
-        counts = dict.fromkeys(opening, 0) | info.counts
-        seen = {name: calls.watch(name, state, info.diagnostics, counts, n) for name in calls.setup.record}
-        return {
-            "state": state,
-            "info": info,
-            "counts": {name: jnp.asarray(count).astype(np.int64) for name, count in counts.items()},
-            "known counts": Fixed(dict.fromkeys(opening, 0) | _known_counts(info)),
-            "values": {name: value for name, (value, _) in seen.items()},
-            "views": Fixed({name: view for name, (_, view) in seen.items()}),
-        }
-
-    first = Traced.of(begin, numbers, WORD).shapes
-    opening = first["counts"].value
-    rehearsal = Traced.of(step, numbers, first["state"], WORD, STEP_NUMBER)
+    beginning = Traced.of(functools.partial(_begin, calls_with), numbers, WORD).shapes
+    state = beginning["state"]
+    opening = beginning["known counts"].value
+    rehearsal = Traced.of(functools.partial(_step, calls_with, tuple(opening)), numbers, state, WORD, STEP_NUMBER)
     rates = rehearsal.shapes["known counts"].value
     opening = dict.fromkeys(rates, 0) | opening
     has_open_loop = any(eqn.primitive.name == "while" for eqn in all_equations(rehearsal.graph.jaxpr))
     return Outline(
-        state=first["state"],
+        state=state,
         diagnostics=rehearsal.shapes["info"].diagnostics,
         count_names=tuple(rates),
         opening_counts={name: count for name, count in opening.items() if count is not None},
@@ -94,6 +80,38 @@ def rehearse(calls_with: Callable[[Arrays], Calls], numbers: Arrays) -> Outline:
         is_delicate=has_open_loop or calls_python(rehearsal.graph),
         rehearsal=rehearsal,
     )
+
+
+def _begin(calls_with: Callable[[Arrays], Calls], numbers: Arrays, word: Array) -> dict[str, Any]:
+    """Here and in `_step`, Python's values are returned as `Fixed`, so that they come out of a trace as they are."""
+    calls = calls_with(numbers)
+    state, info = calls.init(calls.start(word), word, shield=None)
+    return {"state": state, "known counts": Fixed(_known_counts(info))}
+
+
+def _step(
+    calls_with: Callable[[Arrays], Calls],
+    opening_names: tuple[str, ...],
+    numbers: Arrays,
+    state: State,
+    word: Array,
+    n: Array,
+) -> dict[str, Any]:
+    calls = calls_with(numbers)
+    state, info = calls.step(state, word, n, shield=None)
+    zeros = dict.fromkeys(opening_names, 0)  # A step need not name every count that `init` has.
+    counts = zeros | info.counts
+    values, views = {}, {}
+    for name in calls.setup.record:
+        values[name], views[name] = calls.watch(name, state, info.diagnostics, counts, n)
+    return {
+        "state": state,
+        "info": info,
+        "counts": {name: jnp.asarray(count).astype(np.int64) for name, count in counts.items()},
+        "known counts": Fixed(zeros | _known_counts(info)),
+        "values": values,
+        "views": Fixed(views),
+    }
 
 
 def _known_counts(info: Info) -> dict[str, int | None]:

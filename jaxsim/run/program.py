@@ -1,4 +1,8 @@
-"""A run's functions, traced. This is what back ends are given: its numbers and its carry are flat dicts by name."""
+"""A run's functions, traced. This is what back ends are given.
+
+A run's *numbers* are the leaves of its settings, and its *carry* is all that it keeps between steps. Here both are flat
+dicts of arrays by name. Its *word* is that of its random key.
+"""
 
 import dataclasses
 import functools
@@ -9,11 +13,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxsim.methods.base import MeasuringMethod
+from jaxsim.methods.measuring import MeasuringMethod
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.objectives.varying import at_step
-from jaxsim.parts.base import Fixed
 from jaxsim.parts.names import Arrays, from_arrays, to_arrays, with_leaves
+from jaxsim.parts.pytrees import Fixed
 from jaxsim.run.meter import Meter
 from jaxsim.run.outline import STEP_NUMBER, WORD, Outline, rehearse
 from jaxsim.run.run import CHARGED, Carry, Run
@@ -44,6 +48,7 @@ class Program:
 
     @property
     def functions(self) -> dict[str, Traced]:
+        """By the names that messages give them. Checkpoints store those names too."""
         samples = {f"the trace {name!r}": sample for name, sample in self.samples.items()}
         return {"theta0 or the method's init": self.init, "the method or a record": self.step, **samples}
 
@@ -62,6 +67,7 @@ class Program:
 
 
 def without_start(numbers: Arrays) -> Arrays:
+    """The numbers that a step takes: all but those of theta0."""
     return {name: value for name, value in numbers.items() if name.partition(".")[0] != "theta0"}
 
 
@@ -82,19 +88,20 @@ def trace_objective(setup: Setup, numbers: Arrays, dtype: np.dtype, program: Pro
     """(numbers, carry, word) → one measurement where the run stands."""
 
     def measure(numbers: Arrays, arrays: Arrays, word: Array) -> Array:
-        carry, key = from_arrays(program.carry, arrays), jaxsim_step_key(word, np.int64(0))
-        state, objective = carry.state, _calls(setup, dtype, numbers).setup.objective
+        carry = from_arrays(program.carry, arrays)
+        key = jaxsim_step_key(word, np.int64(0))
+        state = carry.state
+        objective = with_leaves(setup, numbers).objective
         with jax.enable_x64(dtype == np.float64):
             oracle = Oracle(at_step(objective, carry.taken), state.layout, key)
-            return oracle.measure_from(state.objective_state, state.x, 0).value
+            return oracle.measure_from(state.objective_state, state.x, index=0).value
 
     return read_afresh(lambda: Traced.of(measure, without_start(numbers), program.init.shapes, WORD), dtype)
 
 
 def _refuse_negative_powers(setup: Setup, numbers: Arrays, dtype: np.dtype) -> None:
     """JAX gives nonsense for an integer to a traced negative power. NumPy objects, so it is shown those numbers."""
-    integers = {path: number for path, number in numbers.items() if isinstance(number, np.ndarray)}
-    negative = {path: array for path, array in integers.items() if array.dtype.kind == "i" and np.any(array < 0)}
+    negative = {path: number for path, number in numbers.items() if _has_negative_integers(number)}
     if not negative:
         return
     try:
@@ -107,12 +114,16 @@ def _refuse_negative_powers(setup: Setup, numbers: Arrays, dtype: np.dtype) -> N
             ) from error
 
 
+def _has_negative_integers(number: Any) -> bool:
+    return isinstance(number, np.ndarray) and number.dtype.kind == "i" and bool(np.any(number < 0))
+
+
 def _calls(setup: Setup, dtype: np.dtype, numbers: Arrays) -> Calls:
     return Calls(with_leaves(setup, numbers), dtype)
 
 
 def _trace(calls_with: Callable[[Arrays], Calls], numbers: Arrays, on_budget: bool) -> Program:
-    outline, step_numbers = rehearse(calls_with, numbers), without_start(numbers)
+    outline = rehearse(calls_with, numbers)
     price = _trace_price(outline, numbers) if on_budget else None
     is_metered = on_budget and price is None
 
@@ -120,42 +131,56 @@ def _trace(calls_with: Callable[[Arrays], Calls], numbers: Arrays, on_budget: bo
         run = Run(calls_with(numbers), outline, on_budget)
         return Meter(run) if is_metered else run
 
+    init, carry = _trace_init(run_with, numbers)
+
     def step(numbers: Arrays, arrays: Arrays, word: Array, tick: Array) -> Arrays:
-        return to_arrays(run_with(numbers).step(from_arrays(like, arrays), word, tick))
+        return to_arrays(run_with(numbers).step(from_arrays(carry, arrays), word, tick))
 
     def sample(name: str, numbers: Arrays, arrays: Arrays, tick: Array) -> Array:
-        return run_with(numbers).sample(name, from_arrays(like, arrays), tick)
-
-    def begin(numbers: Arrays, word: Array) -> tuple[Arrays, Fixed]:
-        carry = run_with(numbers).init(word)
-        return to_arrays(carry), Fixed(jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), carry))
-
-    first = Traced.of(begin, numbers, WORD)
-    init, like = Traced(first.graph, first.shapes[0]), first.shapes[1].value
-    sampled = sorted(name for name, watcher in calls_with({}).setup.record.items() if watcher.is_sampled)
+        return run_with(numbers).sample(name, from_arrays(carry, arrays), tick)
 
     def traced(fn: Callable[..., Any], *others: Any) -> Traced:
-        plain = Traced.of(fn, step_numbers, init.shapes, *others)
+        plain = Traced.of(fn, without_start(numbers), init.shapes, *others)
         return Traced(with_ending_loops(plain.graph), plain.shapes) if outline.is_delicate else plain
 
+    watchers = calls_with({}).setup.record
+    sampled = sorted(name for name, watcher in watchers.items() if watcher.is_sampled)
     return Program(
         init=init,
         step=traced(step, WORD, STEP_NUMBER),
         samples={name: traced(functools.partial(sample, name), STEP_NUMBER) for name in sampled},
-        carry=like,
+        carry=carry,
         outline=outline,
         price=price,
     )
 
 
+def _trace_init(run_with: Callable[[Arrays], Run | Meter], numbers: Arrays) -> tuple[Traced, Carry]:
+    """The program's `init`, and the carry that it makes, with shapes in place of arrays."""
+
+    def begin(numbers: Arrays, word: Array) -> tuple[Arrays, Fixed]:
+        carry = run_with(numbers).init(word)
+        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), carry)
+        return to_arrays(carry), Fixed(shapes)
+
+    traced = Traced.of(begin, numbers, WORD)
+    arrays, carry = traced.shapes
+    return Traced(traced.graph, arrays), carry.value
+
+
 def _trace_price(outline: Outline, numbers: Arrays) -> Traced | None:
+    """(numbers, n) → what step n takes of a budget. It is None if that depends on the run's state or draws."""
+
     def charges(*args: Any) -> Arrays:
         counts = outline.rehearsal(*args)["counts"]
         return {name: counts[name] for name in CHARGED}
 
-    like = (numbers, outline.state, WORD, STEP_NUMBER)
-    whole = Traced.of(charges, *like)
-    _, reads_state, reads_word, _ = whole.reads(*like)
-    if reads_word or any(jax.tree.leaves(reads_state)) or not outline.opening_counts.keys() >= set(CHARGED):
+    inputs = (numbers, outline.state, WORD, STEP_NUMBER)
+    of_any_run = Traced.of(charges, *inputs)
+    _, reads_state, reads_word, _ = of_any_run.reads(*inputs)
+    depends_on_run = reads_word or any(jax.tree.leaves(reads_state))
+    knows_opening = all(name in outline.opening_counts for name in CHARGED)
+    if depends_on_run or not knows_opening:
         return None
-    return Traced.of(lambda numbers, n: whole(numbers, outline.state, WORD, n), numbers, STEP_NUMBER)
+    # The state and the word are never read, so their shapes can stand in for them.
+    return Traced.of(lambda numbers, n: of_any_run(numbers, outline.state, WORD, n), numbers, STEP_NUMBER)

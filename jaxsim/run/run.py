@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxsim.methods.base import State
+from jaxsim.methods.base import Info, State
 from jaxsim.objectives.oracle import Shield
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree
@@ -33,10 +33,11 @@ class Carry(NamedTuple):
     diagnostics: dict[str, Array]
     """The last step's, if a trace may read them."""
     counts: dict[str, Array]
-    """Those that are not steady."""
+    """Those that the outline cannot give in advance."""
     totals: dict[str, PyTree]
     """By record."""
     diverged: Array
+    """Whether a measurement or an iterate has not been finite."""
     taken: Array
     """How many steps the run has taken. The one at which it diverged is its last."""
     start: Array | None = None
@@ -55,6 +56,7 @@ class Run:
     """Whether records count evaluations in place of steps."""
 
     def init(self, word: Array) -> Carry:
+        """The carry at n = 0."""
         theta0 = self.calls.start(word)
         start = ravel(theta0) if self.outline.is_delicate else None
         state, info = self.calls.init(theta0, word, _shield(start, is_running=jnp.asarray(True)))
@@ -62,7 +64,7 @@ class Run:
         carry = Carry(
             state=state,
             diagnostics=jax.tree.map(_blank, self.outline.diagnostics),
-            counts={name: jnp.asarray(info.counts.get(name, 0)).astype(np.int64) for name in varying},
+            counts={name: _count(info, name) for name in varying},
             totals={},
             diverged=~jaxsim_all_finite(*info.watched),
             taken=jnp.zeros((), np.int32),
@@ -72,14 +74,15 @@ class Run:
         for name, record in self._records.items():
             with reading(record):
                 totals[name] = record.init(self._value(name, carry, 0).astype(np.float64))
-        return jax.tree.map(_strong, self._kept(carry._replace(totals=totals)))
+        carry = self._without_unread_diagnostics(carry._replace(totals=totals))
+        return jax.tree.map(_strongly_typed, carry)
 
     def step(self, old: Carry, word: Array, n: Array) -> Carry:
         """A run diverges at the first step with a measurement or an iterate that is not finite."""
         was_running = ~old.diverged
         state, info = self.calls.step(old.state, word, n, _shield(old.start, was_running))
         is_running = was_running & jaxsim_all_finite(*info.watched)
-        added = {name: jnp.asarray(info.counts.get(name, 0)).astype(np.int64) for name in old.counts}
+        added = {name: _count(info, name) for name in old.counts}
         new = old._replace(
             state=state,
             diagnostics=info.diagnostics,
@@ -87,18 +90,9 @@ class Run:
             diverged=~is_running,
             taken=old.taken + was_running.astype(np.int32),
         )
-        totals = {}
-        for name, record in self._records.items():
-            value = self._value(name, new, n).astype(np.float64)
-            with reading(record):
-                totals[name] = record.update(old.totals[name], value, self.clock(new, n))
-        new = _in_types_of(old, self._kept(new._replace(totals=totals)))
-        for name, record in self._records.items():
-            if record.outlives_divergence:
-                new.totals[name] = choose(is_running, new.totals[name], old.totals[name])
-        if self.outline.is_delicate:  # The method's own loops must not be given NaN either.
-            new = new._replace(state=choose(is_running, new.state, old.state))
-        return new
+        new = new._replace(totals=self._updated_totals(new, n))
+        new = _in_types_of(old, self._without_unread_diagnostics(new))
+        return self._undo_if_diverged(old, new, is_running)
 
     def sample(self, name: str, carry: Carry, n: Array) -> Array:
         """What the result keeps after step n, for a trace or a record with `at`."""
@@ -115,15 +109,40 @@ class Run:
         return {name: record for name, record in self.calls.setup.record.items() if isinstance(record, Record)}
 
     def _value(self, name: str, carry: Carry, n: Any) -> Array:
+        """What the record of this name sees after step n."""
         state = carry.state
-        if shield := _shield(carry.start, is_running=~carry.diverged):
+        shield = _shield(carry.start, is_running=~carry.diverged)
+        if shield is not None:
             state = state.replace(x=shield.harmless(state.x))
-        return self.calls.watch(name, state, carry.diagnostics, all_counts(self.outline, carry.counts, n), n)[0]
+        counts = all_counts(self.outline, carry.counts, n)
+        value, _ = self.calls.watch(name, state, carry.diagnostics, counts, n)
+        return value
 
-    def _kept(self, carry: Carry) -> Carry:
+    def _updated_totals(self, carry: Carry, n: Array) -> dict[str, PyTree]:
+        totals = {}
+        for name, record in self._records.items():
+            value = self._value(name, carry, n).astype(np.float64)
+            with reading(record):
+                totals[name] = record.update(carry.totals[name], value, self.clock(carry, n))
+        return totals
+
+    def _undo_if_diverged(self, old: Carry, new: Carry, is_running: Array) -> Carry:
+        """Put back what must not be spoilt by a divergence. All else is left, since choosing takes time."""
+        totals = dict(new.totals)
+        for name, record in self._records.items():
+            if record.outlives_divergence:
+                totals[name] = choose(is_running, new.totals[name], old.totals[name])
+        new = new._replace(totals=totals)
+        if self.outline.is_delicate:  # The method's own loops must not be given NaN either.
+            new = new._replace(state=choose(is_running, new.state, old.state))
+        return new
+
+    def _without_unread_diagnostics(self, carry: Carry) -> Carry:
         """Records read the diagnostics within the step, so only a trace needs them afterwards."""
         traces = [watcher for name, watcher in self.calls.setup.record.items() if name not in self._records]
-        return carry if any(trace.whole_step for trace in traces) else carry._replace(diagnostics={})
+        if any(trace.whole_step for trace in traces):
+            return carry
+        return carry._replace(diagnostics={})
 
 
 def finished(record: Record, total: PyTree, clock: Any) -> Array:
@@ -135,17 +154,24 @@ def finished(record: Record, total: PyTree, clock: Any) -> Array:
 def all_counts(outline: Outline, varying: dict[str, Any], taken: Any) -> dict[str, Any]:
     """Every count after so many steps, for one run or for NumPy arrays of runs."""
     steady = {name: opening + rate * taken for name, (opening, rate) in outline.steady_counts.items()}
-    return {name: (steady | varying)[name] for name in outline.count_names}
+    counts = steady | varying
+    return {name: counts[name] for name in outline.count_names}
 
 
 def spent(counts: dict[str, Any]) -> Any:
-    """What these counts take of a budget."""
-    first, second = (counts[name] for name in CHARGED)
-    return first + (second - first) * (second > first)
+    """What these counts take of a budget: the larger of the two that are charged."""
+    values, gradients = (counts[name] for name in CHARGED)
+    # Plain arithmetic works for JAX's arrays, NumPy's and xarray's alike.
+    return values + (gradients - values) * (gradients > values)
 
 
 def choose(condition: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+    """`jnp.where` for pytrees."""
+    return jax.tree.map(lambda first, second: jnp.where(condition, first, second), chosen, otherwise)
+
+
+def _count(info: Info, name: str) -> Array:
+    return jnp.asarray(info.counts.get(name, 0)).astype(np.int64)
 
 
 def _shield(start: Array | None, is_running: Array) -> Shield | None:
@@ -153,15 +179,22 @@ def _shield(start: Array | None, is_running: Array) -> Shield | None:
 
 
 def _blank(like: Any) -> Array:
+    """A diagnostic before there is one."""
     return jnp.full(like.shape, np.nan if like.dtype.kind == "f" else 0, like.dtype)
 
 
-def _strong(leaf: Any) -> Array:
-    return leaf if streams.is_key(leaf) else jnp.asarray(leaf, jnp.result_type(leaf))
+def _strongly_typed(leaf: Any) -> Array:
+    """A Python number would take the dtype of whatever it meets, and a loop's carry must keep one."""
+    return streams.in_dtype_of(leaf, leaf)
 
 
 def _in_types_of(old: Carry, new: Carry) -> Carry:
     if Layout.of(old) != Layout.of(new):
-        before, after = (jax.tree.map(jnp.shape, (c.state.x, c.state.memory, c.totals)) for c in (old, new))
-        raise ValueError(f"A step must keep the shapes of the iterate, memory and totals, but {before} became {after}.")
-    return jax.tree.map(lambda a, b: b if streams.is_key(a) else jnp.asarray(b, a.dtype), old, new)
+        raise ValueError(
+            f"A step must keep the shapes of the iterate, memory and totals, but {_shapes(old)} became {_shapes(new)}."
+        )
+    return jax.tree.map(streams.in_dtype_of, old, new)
+
+
+def _shapes(carry: Carry) -> PyTree:
+    return jax.tree.map(jnp.shape, (carry.state.x, carry.state.memory, carry.totals))

@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 
 from jaxsim.engine.results import RunWarning, provenance
 from jaxsim.engine.simulate import simulate
-from jaxsim.parts.base import describe, whole
+from jaxsim.parts.base import describe
 from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.parts.values import whole
 from jaxsim.stats import Estimate, Verdict, tables
 from jaxsim.studies import _report
 from jaxsim.studies._findings import Finding, judged, overall

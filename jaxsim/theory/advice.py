@@ -16,9 +16,10 @@ from jaxsim import stats
 from jaxsim.engine.results import RunWarning
 from jaxsim.engine.simulate import simulate
 from jaxsim.objectives.base import Function
-from jaxsim.parts.base import PyTree, whole
+from jaxsim.parts.base import PyTree
 from jaxsim.parts.schedules import PowerLaw, Schedule
 from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.parts.values import whole
 from jaxsim.run.records import Mean
 from jaxsim.theory.field import Field, NoTheoryError
 from jaxsim.theory.finite import TOLERANCE, FiniteRun, distortion

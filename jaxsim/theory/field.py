@@ -12,10 +12,11 @@ from jaxsim.compiler.cache import compiled
 from jaxsim.host import refuse_forked_process
 from jaxsim.objectives.base import Function
 from jaxsim.objectives.varying import at_step
-from jaxsim.parts.base import Number, PyTree, check_parts, own_view, whole
+from jaxsim.parts.base import Number, PyTree, check_parts
 from jaxsim.parts.gains import as_gain
 from jaxsim.parts.layout import Layout, checked_start, coordinates_of
 from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.parts.values import own_view, whole
 from jaxsim.theory.probe import (
     CHANGING_GAIN,
     NoTheoryError,

@@ -10,8 +10,10 @@ from jax import Array
 
 from jaxsim.methods.descent import is_optimizer
 from jaxsim.methods.spsa.simultaneous import SPSA
-from jaxsim.objectives.base import Function, Noisy, RandomObjective, Stateful, Stochastic, noise_free
+from jaxsim.objectives.base import Function, RandomObjective
+from jaxsim.objectives.noise import Noisy, Stochastic, noise_free
 from jaxsim.objectives.oracle import Oracle
+from jaxsim.objectives.stateful import Stateful
 from jaxsim.objectives.varying import is_time_varying
 from jaxsim.parts import streams
 from jaxsim.parts.base import Number, Part, describe, static

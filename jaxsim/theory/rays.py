@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from jaxsim.methods import geometry
 from jaxsim.objectives.base import Function
 from jaxsim.objectives.oracle import Oracle
-from jaxsim.parts.base import Number, PyTree, is_number
+from jaxsim.parts.base import Number, PyTree
 from jaxsim.parts.layout import Layout, ravel
+from jaxsim.parts.values import is_number
 
 _STRONGEST_CORRELATION = 0.999
 """Beyond it, the grid of `probe_free_share` would need thousands of points."""

@@ -9,7 +9,8 @@ import numpy as np
 import xarray as xr
 
 from jaxsim.objectives.base import Function
-from jaxsim.parts.base import Number, PyTree, whole
+from jaxsim.parts.base import Number, PyTree
+from jaxsim.parts.values import whole
 from jaxsim.theory import traced
 from jaxsim.theory.analysis import Analysis
 from jaxsim.theory.covariance import Parts, covariance_parts, own_noise_replicates

@@ -8,9 +8,10 @@ from jax import Array
 
 from jaxsim.objectives.base import Function
 from jaxsim.objectives.varying import at_step
-from jaxsim.parts.base import Number, PyTree, lists_as_arrays
+from jaxsim.parts.base import Number, PyTree
 from jaxsim.parts.gains import as_gain
 from jaxsim.parts.layout import Layout, ravel
+from jaxsim.parts.values import lists_as_arrays
 from jaxsim.theory.probe import CHANGING_GAIN, NoTheoryError, Probe, mean_update, refuse_uncovered
 from jaxsim.theory.rules import Rule
 

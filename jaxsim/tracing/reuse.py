@@ -14,7 +14,8 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
-from jaxsim.parts.base import PyTree, own_view
+from jaxsim.parts.base import PyTree
+from jaxsim.parts.values import own_view
 from jaxsim.tracing import kept
 from jaxsim.tracing.callbacks import calls_python
 from jaxsim.tracing.digests import digest

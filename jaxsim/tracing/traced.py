@@ -6,7 +6,8 @@ from typing import Any
 
 import jax
 
-from jaxsim.parts.base import PyTree, own_view
+from jaxsim.parts.base import PyTree
+from jaxsim.parts.values import own_view
 from jaxsim.tracing.callbacks import with_wide_callbacks
 from jaxsim.tracing.graph import Graph, Rule, evaluate, live_equations, replay, variables
 

@@ -12,7 +12,8 @@ from jaxsim.methods.adaptive.bounds import Bounds, broadcasting
 from jaxsim.methods.adaptive.frame import Frame, directions
 from jaxsim.methods.adaptive.parabolas import CENTRE, FIRST_PROBE, REPEAT, Reading
 from jaxsim.methods.adaptive.search import Search, advance, pace, rms, smoothing_rate
-from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
+from jaxsim.methods.base import Info, State
+from jaxsim.methods.measuring import MeasuringMethod, Proposal
 from jaxsim.parts import streams
 from jaxsim.parts.base import PyTree
 

@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxsim.methods.adaptive import generations, migration
 from jaxsim.methods.adaptive.generations import Generations, Probes
-from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
+from jaxsim.methods.base import Info, State
+from jaxsim.methods.measuring import MeasuringMethod, Proposal
 from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.base import Number, PyTree, static
 

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State
+from jaxsim.methods.base import Info, State
+from jaxsim.methods.measuring import Exchange, MeasuringMethod, Proposal
 from jaxsim.methods.rays.world import Offer, RayMethod, move, next_offer, own_memory, with_own_memory
 from jaxsim.parts.base import PyTree
 
@@ -20,11 +21,13 @@ class Survey(NamedTuple):
         learn: `(belief, points, values, n)` → the next belief.
         when: `n` → whether the survey takes place at step n. By default it always does.
 
-    >>> class EveryTenth(js.CausalRay):
-    ...     def surveys(self):
-    ...         return [js.Survey(self.probes, self.learn, when=lambda n: n % 10 == 0)]
-    >>> [EveryTenth().surveys()[0].when(n) for n in (9, 10)]
-    [False, True]
+    Example:
+        >>> import jaxsim as js
+        >>> class EveryTenth(js.CausalRay):
+        ...     def surveys(self):
+        ...         return [js.Survey(self.probes, self.learn, when=lambda n: n % 10 == 0)]
+        >>> [EveryTenth().surveys()[0].when(n) for n in (9, 10)]
+        [False, True]
     """
 
     points: Callable[[PyTree, Array, Array, Array], Sequence[Array] | Array]
@@ -49,17 +52,20 @@ class CausalRay(RayMethod, MeasuringMethod):
 
     Source: the causal model of chemokinetic optimization; see docs/rays.md.
 
-    >>> class RunAndTumble(js.CausalRay):
-    ...     def remember(self, x, key):
-    ...         return x, jnp.full((), jnp.inf)  # The best point so far, and its loss.
-    ...     def learn(self, belief, points, values, n):
-    ...         better = values[0] < belief[1]
-    ...         return jnp.where(better, points[0], belief[0]), jnp.minimum(values[0], belief[1])
-    ...     def length(self, belief, x, direction, n):
-    ...         return direction @ (belief[0] - x) + 0.1
-    >>> result = js.simulate(RunAndTumble(), lambda x: x @ x, [3.0, 4.0], runs=100, steps=1_000)
-    >>> bool((result["theta"] ** 2).mean() < 0.1)
-    True
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import jaxsim as js
+        >>> class RunAndTumble(js.CausalRay):
+        ...     def remember(self, x, key):
+        ...         return x, jnp.full((), jnp.inf)  # The best point so far, and its loss.
+        ...     def learn(self, belief, points, values, n):
+        ...         better = values[0] < belief[1]
+        ...         return jnp.where(better, points[0], belief[0]), jnp.minimum(values[0], belief[1])
+        ...     def length(self, belief, x, direction, n):
+        ...         return direction @ (belief[0] - x) + 0.1
+        >>> result = js.simulate(RunAndTumble(), lambda x: x @ x, [3.0, 4.0], runs=100, steps=1_000)
+        >>> bool((result["theta"] ** 2).mean() < 0.1)
+        True
     """
 
     def probes(self, belief: PyTree, x: Array, key: Array, n: Array) -> Sequence[Array] | Array:
@@ -116,11 +122,19 @@ class CausalRay(RayMethod, MeasuringMethod):
         return {}
 
     def warm_up(self) -> list[Survey]:
-        """The surveys before the first move, which are made with n = 0. By default there are none."""
+        """Ask for measurements before the first move.
+
+        Returns:
+            Surveys that are made once, in order, with n = 0. By default there are none.
+        """
         return []
 
     def surveys(self) -> list[Survey]:
-        """The surveys before each move, in order. By default there is one, of `probes` and `learn`."""
+        """Ask for measurements before each move.
+
+        Returns:
+            The surveys, in order. By default there is one, of `probes` and `learn`.
+        """
         return [Survey(self.probes, self.learn)]
 
     def opening(self) -> list[Exchange]:

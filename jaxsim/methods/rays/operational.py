@@ -59,9 +59,11 @@ class OperationalRay(CausalRay):
 
     Source: the operational method of chemokinetic optimization; see docs/rays.md. The default gain is our own.
 
-    >>> result = js.simulate(js.OperationalRay(), lambda x: 1e6 * x @ x, [3.0, 4.0], runs=8, steps=2_000)
-    >>> bool(abs(result["theta"]).max() < 1e-3)
-    True
+    Example:
+        >>> import jaxsim as js
+        >>> result = js.simulate(js.OperationalRay(), lambda x: 1e6 * x @ x, [3.0, 4.0], runs=8, steps=2_000)
+        >>> bool(abs(result["theta"]).max() < 1e-3)
+        True
     """
 
     warm_up_probes: int | None = static(default=None)

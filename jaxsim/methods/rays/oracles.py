@@ -8,7 +8,6 @@ In the counts, an oracle pays one evaluation a move.
 from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxsim.methods.base import Info, State
@@ -26,6 +25,7 @@ from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts import streams
 from jaxsim.parts.base import Number, static
 from jaxsim.parts.directions import is_uniform_on_sphere
+from jaxsim.parts.values import is_finite_matrix
 
 
 class RayOracle(RayMethod):
@@ -40,9 +40,11 @@ class RayOracle(RayMethod):
 
     Source: the ray oracle of chemokinetic optimization; see docs/rays.md.
 
-    >>> result = js.simulate(js.RayOracle(), lambda x: x @ x, [1.0, 1.0], runs=4, steps=200)
-    >>> bool(abs(result["theta"]).max() < 1e-6)
-    True
+    Example:
+        >>> import jaxsim as js
+        >>> result = js.simulate(js.RayOracle(), lambda x: x @ x, [1.0, 1.0], runs=4, steps=200)
+        >>> bool(abs(result["theta"]).max() < 1e-6)
+        True
     """
 
     notices: ClassVar[dict[str, str]] = NO_CURVATURE
@@ -73,9 +75,11 @@ class AlphaRay(RayMethod):
 
     Source: the α-ray of chemokinetic optimization; see docs/rays.md.
 
-    >>> result = js.simulate(js.AlphaRay(1.0), lambda x: x @ x / 2, [1.0, 1.0], runs=4, steps=200)
-    >>> bool(abs(result["theta"]).max() < 1e-6)
-    True
+    Example:
+        >>> import jaxsim as js
+        >>> result = js.simulate(js.AlphaRay(1.0), lambda x: x @ x / 2, [1.0, 1.0], runs=4, steps=200)
+        >>> bool(abs(result["theta"]).max() < 1e-6)
+        True
     """
 
     alpha: Number | None = None
@@ -120,9 +124,11 @@ class ProjectedRay(RayMethod):
 
     Source: the projected oracle of chemokinetic optimization; see docs/rays.md.
 
-    >>> result = js.simulate(js.ProjectedRay(basis=[[1.0, 0.0]]), lambda x: x @ x, [1.0, 1.0], runs=4, steps=500)
-    >>> bool(abs(result["theta"].isel(coord=0)).max() < 1e-6)
-    True
+    Example:
+        >>> import jaxsim as js
+        >>> result = js.simulate(js.ProjectedRay(basis=[[1.0, 0.0]]), lambda x: x @ x, [1.0, 1.0], runs=4, steps=500)
+        >>> bool(abs(result["theta"].isel(coord=0)).max() < 1e-6)
+        True
     """
 
     dimension: int | None = static(default=None)
@@ -157,4 +163,4 @@ class ProjectedRay(RayMethod):
         if self.basis is None:
             self.require_count("dimension")
         else:
-            self.require("basis", lambda v: v.ndim == 2 and v.size and np.isfinite(v), "a finite matrix")
+            self.require("basis", is_finite_matrix, "a finite matrix")

@@ -51,9 +51,11 @@ class PosteriorRay(CausalRay):
 
     Source: the posterior rule and the information barrier of chemokinetic optimization; see docs/rays.md.
 
-    >>> result = js.simulate(js.PosteriorRay(measurements=2), lambda x: x @ x, [3.0, 4.0], runs=8, steps=200)
-    >>> bool(abs(result["theta"]).max() < 1e-3)
-    True
+    Example:
+        >>> import jaxsim as js
+        >>> result = js.simulate(js.PosteriorRay(measurements=2), lambda x: x @ x, [3.0, 4.0], runs=8, steps=200)
+        >>> bool(abs(result["theta"]).max() < 1e-3)
+        True
     """
 
     measurements: int = static()

@@ -90,12 +90,14 @@ class ProbeFreeRay(CausalRay):
             Under noise, give one over which the loss changes by more than the noise.
         directions: What the world offers: any exploration, with each draw scaled to length 1.
 
-    Source: our own; docs/rays.md derives it.
+    Source: our own; docs/probe-free.md derives it.
 
-    >>> method = js.ProbeFreeRay(directions=js.Persistent(0.7))
-    >>> result = js.simulate(method, lambda x: 1e6 * x @ x, [3.0, 4.0], runs=8, steps=1_000)
-    >>> bool(abs(result["theta"]).max() < 1e-3), result["evaluations"].max().item()
-    (True, 1000)
+    Example:
+        >>> import jaxsim as js
+        >>> method = js.ProbeFreeRay(directions=js.Persistent(0.7))
+        >>> result = js.simulate(method, lambda x: 1e6 * x @ x, [3.0, 4.0], runs=8, steps=1_000)
+        >>> bool(abs(result["theta"]).max() < 1e-3), result["evaluations"].max().item()
+        (True, 1000)
     """
 
     curvature: Number | None = None

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.base import Exchange, Info, MeasuringMethod, Proposal, State
+from jaxsim.methods.base import Info, State
+from jaxsim.methods.measuring import Exchange, MeasuringMethod, Proposal
 from jaxsim.methods.rays.world import Offer, RayMethod, move, next_offer, own_memory, with_own_memory
 from jaxsim.parts.base import Number
 
@@ -38,9 +39,11 @@ class RandomPursuit(RayMethod, MeasuringMethod):
 
     Source: Stich, Müller and Gärtner (2013).
 
-    >>> result = js.simulate(js.RandomPursuit(), lambda x: (x - 2) ** 2, 5.0, runs=1, steps=1)
-    >>> round(result["theta"].item(), 5), result["evaluations"].item()
-    (2.0, 4)
+    Example:
+        >>> import jaxsim as js
+        >>> result = js.simulate(js.RandomPursuit(), lambda x: (x - 2) ** 2, 5.0, runs=1, steps=1)
+        >>> round(result["theta"].item(), 5), result["evaluations"].item()
+        (2.0, 4)
     """
 
     delta: Number | None = None

@@ -58,9 +58,11 @@ class SteeredRay(CausalRay):
 
     Source: our own; see docs/rays.md.
 
-    >>> result = js.simulate(js.SteeredRay(), lambda x: 1e6 * x @ x, [3.0, 4.0], runs=8, steps=500)
-    >>> bool(abs(result["theta"]).max() < 1e-3)
-    True
+    Example:
+        >>> import jaxsim as js
+        >>> result = js.simulate(js.SteeredRay(), lambda x: 1e6 * x @ x, [3.0, 4.0], runs=8, steps=500)
+        >>> bool(abs(result["theta"]).max() < 1e-3)
+        True
     """
 
     batch: int = static(default=8)

@@ -1,6 +1,5 @@
 """What all ray methods share: the world offers a direction u, the method picks a length s, and θ ← θ + s·u."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.methods.base import Info, Method, State
-from jaxsim.parts.base import Number, PyTree, describe
+from jaxsim.parts.base import Number, PyTree, describe, optional
 from jaxsim.parts.directions import as_direction
 from jaxsim.parts.exploration import Exploration, Independent, Sphere
 
@@ -41,7 +40,7 @@ class RayMethod(Method):
         directions: What the world offers: any exploration, with each draw scaled to length 1.
     """
 
-    directions: Exploration = dataclasses.field(default=_SPHERE, kw_only=True, metadata={"optional": True})
+    directions: Exploration = optional(default=_SPHERE, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,7 +49,7 @@ class RayMethod(Method):
                 f"{type(self).__name__}: directions must be an exploration, such as js.Sphere() or "
                 f"js.Persistent(0.9), but it is {describe(self.directions)}."
             )
-        # Labels and saved files name a method by its own attributes, so the default stays with the class.
+        # `optional` knows only the default's own instance. Any other `Sphere()` must be left out too.
         if type(self.directions) is Sphere and type(type(self).directions) is Sphere:
             vars(self).pop("directions", None)
 

@@ -1,0 +1,23 @@
+"""Opening pickles from other versions, in which jaxsim's classes may have lived in other modules."""
+
+import io
+import pickle
+from typing import Any
+
+import jaxsim
+
+
+class _ByPublicName(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ModuleNotFoundError, AttributeError):
+            is_ours = module.startswith("jaxsim.") and name in jaxsim.__all__
+            if not is_ours:
+                raise
+        return getattr(jaxsim, name)
+
+
+def loads(data: bytes) -> Any:
+    """As `pickle.loads`, but a public class that is no longer in the module that the pickle names is found by name."""
+    return _ByPublicName(io.BytesIO(data)).load()
