@@ -168,6 +168,8 @@ class Optimizer:
         header, arrays, *rest = state
         if header["format_version"] == 1:
             self.method, like = rest
+            if type(self.method) is AdaptiveSPSA:  # It had no other fields then, and a saved file must name them all.
+                self.method = AdaptiveSPSA(radius=self.method.radius)
         else:
             self.method, like = unpickling.loads(*rest)
         self.space = Space.of(like)
