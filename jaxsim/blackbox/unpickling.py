@@ -12,7 +12,7 @@ class _ByPublicName(pickle.Unpickler):
         try:
             return super().find_class(module, name)
         except (ModuleNotFoundError, AttributeError):
-            is_ours = module.startswith("jaxsim.") and name in jaxsim.__all__
+            is_ours = module.startswith("jaxsim.") and hasattr(jaxsim, name)
             if not is_ours:
                 raise
         return getattr(jaxsim, name)
