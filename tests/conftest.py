@@ -16,6 +16,9 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 gc.set_threshold(100_000)
 matplotlib.use("Agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Commands, here or in a process that a test starts, must leave the user's cache folder alone.
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+jax.config.update("jax_enable_compilation_cache", False)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 

@@ -53,6 +53,13 @@ def test_the_profile_is_that_of_the_closed_form(outcome):
     assert (outcome.results["runs"]["evaluations_spent"][:3] == 40).all()
 
 
+def test_method_picks_along_its_axis_though_xarray_has_an_option_of_that_name(outcome):
+    assert outcome.data["diverged"].sel(method="wild").all()
+    assert not outcome.data.sel(method="fast", problem="bowl")["diverged"].any()
+    assert not outcome.results["runs"].isel(run=0).diverged.sel(method="fast").any()
+    assert (outcome.profiles.value.sel(method="wild") == 0).all()
+
+
 def test_a_diverged_run_is_unsolved_and_is_told_of(outcome):
     assert outcome.data["diverged"].sel({"method": "wild"}).all()
     assert (outcome.profiles.sel(method="wild").value == 0).all()
@@ -152,7 +159,7 @@ def test_names_give_methods_and_cocos_problems():
     methods = read_methods([*BUILT_IN, "cma-es", {"mine": shrinking(0.5)}], scale=3.0)
     assert [type(method).__name__ for method in methods.values()] == [*BUILT_IN, "Evosax", "SPSA2"]
     assert methods["cma-es"].std_init == 3
-    chosen = read_problems(options.problems("f1-2,severe noise, multimodal"), 2, options.instances("1,3-4"))
+    chosen = read_problems(options.read_problems("f1-2,severe noise, multimodal"), 2, options.read_ranges("1,3-4"))
     assert list(chosen)[:4] == ["f1 i1", "f1 i3", "f1 i4", "f2 i1"] and len(chosen) == (2 + 9) * 3
     assert (chosen["f2 i3"].family, chosen["f2 i3"].best) == ("f2", js.BBOB(2, 2, 3).f_opt)
 
@@ -226,7 +233,7 @@ def test_a_checkpoint_takes_more_runs_and_a_larger_budget(tmp_path):
 
 def test_the_help_has_the_defaults_of_the_function():
     defaults = js.benchmark.__kwdefaults__
-    assert options.methods(options.OPTIONS["methods"].default) == list(js.benchmark.__defaults__[0])
+    assert options.read_methods(options.OPTIONS["methods"].default) == list(js.benchmark.__defaults__[0])
     assert all(int(options.OPTIONS[name].default) == defaults[name] for name in ("budget", "runs"))
 
 

@@ -178,6 +178,22 @@ def test_intervals_cover_about_95_percent(name):
     assert abs(covered - 0.95) < 3 * np.sqrt(0.95 * 0.05 / TRIALS) + 0.01
 
 
+@pytest.mark.parametrize("errors_from_zero", [0.3, 1, 3, 30])
+def test_ratios_and_slopes_cover_the_truth_where_a_mean_could_be_zero(errors_from_zero):
+    runs = 100
+    small = errors_from_zero / np.sqrt(runs)
+    noise = np.random.default_rng(0).normal(size=(TRIALS, runs, 2))
+    samples = trials(noise + np.array([small, 4])).assign_coords(x=[1, np.e])
+    for (_, low, high), truth in [
+        (stats.ratio(samples, between=(np.e, 1), along="x"), 4 / small),
+        (stats.loglog_slope("x", samples), np.log(4 / small)),
+        (stats.loglog_slope("x", samples.assign_coords(x=[np.e, 1])), -np.log(4 / small)),
+    ]:
+        assert ((low <= truth) & (truth <= high)).mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / TRIALS)
+        if errors_from_zero == 30:
+            assert (high - low < 0.5).all()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

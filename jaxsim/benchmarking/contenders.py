@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import optax
 
 from jaxsim.methods.adaptive.method import AdaptiveSPSA
@@ -19,22 +18,22 @@ from jaxsim.methods.spsa.simultaneous import SPSA1, SPSA2
 from jaxsim.parts.base import describe
 from jaxsim.parts.exploration import Rademacher
 
-_STEP = 0.05
+_STEP_SHARE = 0.05
 """The step size and the gain of a method that needs them, as a share of the scale."""
 _BASELINE_RATE = 0.5
 
 
-def _steps(scale: float) -> tuple[Optax, float]:
-    """A step size and a gain. Adam's steps do not depend on the objective's units, so one setting suits a suite."""
-    return Optax(optax.adam, learning_rate=_STEP * scale), _STEP * scale
+def _step_size_and_gain(scale: float) -> tuple[Optax, float]:
+    """Adam's steps do not depend on the objective's units, so one setting suits a suite."""
+    return Optax(optax.adam, learning_rate=_STEP_SHARE * scale), _STEP_SHARE * scale
 
 
 BUILT_IN: dict[str, Callable[[float], Method]] = {
     "AdaptiveSPSA": lambda scale: AdaptiveSPSA(),
-    "SPSA1": lambda scale: SPSA1(*_steps(scale), Rademacher(), baseline=_BASELINE_RATE),
-    "SPSA2": lambda scale: SPSA2(*_steps(scale), Rademacher()),
-    "FiniteDifferences": lambda scale: FiniteDifferences(*_steps(scale)),
-    "SecondOrderSPSA": lambda scale: SecondOrderSPSA(*_steps(scale)),
+    "SPSA1": lambda scale: SPSA1(*_step_size_and_gain(scale), Rademacher(), baseline=_BASELINE_RATE),
+    "SPSA2": lambda scale: SPSA2(*_step_size_and_gain(scale), Rademacher()),
+    "FiniteDifferences": lambda scale: FiniteDifferences(*_step_size_and_gain(scale)),
+    "SecondOrderSPSA": lambda scale: SecondOrderSPSA(*_step_size_and_gain(scale)),
     "RandomPursuit": lambda scale: RandomPursuit(),
     "PosteriorRay": lambda scale: PosteriorRay(measurements=2),
     "OperationalRay": lambda scale: OperationalRay(),
@@ -45,9 +44,10 @@ BUILT_IN: dict[str, Callable[[float], Method]] = {
 def read_methods(given: Any, scale: float) -> dict[str, Method]:
     """By label, the methods in a name, a method, a dict of those by label, or a list of any of these."""
     methods: dict[str, Method] = {}
-    for entry in given if isinstance(given, list | tuple) else [given]:
-        labelled = entry.items() if isinstance(entry, Mapping) else [(_label(entry), entry)]
-        for label, method in labelled:
+    entries = given if isinstance(given, list | tuple) else [given]
+    for entry in entries:
+        by_label = entry if isinstance(entry, Mapping) else {_label(entry): entry}
+        for label, method in by_label.items():
             if str(label) in methods:
                 raise ValueError(f"Two methods are labelled {label!r}. Give them in a dict, each under its own label.")
             methods[str(label)] = _method(method, scale)
@@ -57,9 +57,11 @@ def read_methods(given: Any, scale: float) -> dict[str, Method]:
 
 
 def _label(method: Any) -> str:
+    if isinstance(method, str):
+        return method
     if isinstance(method, Evosax):
         return method.strategy.__name__
-    return method if isinstance(method, str) else type(method).__name__
+    return type(method).__name__
 
 
 def _method(given: Any, scale: float) -> Method:
@@ -83,10 +85,6 @@ def _strategy(name: str, scale: float) -> Evosax:
         method = Evosax(name)
     except ValueError:
         raise ValueError(f"No method is named {name!r}. jaxsim has {ours}. evosax has {', '.join(theirs)}.") from None
-    return method.with_setting("std_init", scale) if hasattr(method, "std_init") else method
-
-
-def checked_scale(scale: Any) -> float:
-    if isinstance(scale, bool) or not isinstance(scale, int | float | np.number) or not 0 < float(scale) < np.inf:
-        raise ValueError(f"scale must be a positive number, but it is {describe(scale)}.")
-    return float(scale)
+    if hasattr(method, "std_init"):
+        return method.with_setting("std_init", scale)
+    return method

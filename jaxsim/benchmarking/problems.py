@@ -13,23 +13,29 @@ from jaxsim.parts.base import PyTree, describe, is_number
 
 EVERY_GROUP = "all problems"
 COCO_SUITES = {"coco": BBOB.EXACT + BBOB.NOISY, "exact": BBOB.EXACT, "noisy": BBOB.NOISY}
-_DIMENSION, _INSTANCES = 5, (1,)
+_DEFAULT_DIMENSION = 5
+_DEFAULT_INSTANCES = (1,)
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """A problem for `benchmark`.
+    """A problem of your own for `benchmark`: what to minimise, from where, and how it counts in the tables.
 
     Args:
         objective: What the methods measure, as for `simulate`.
-        start: As `simulate`'s theta0.
-        best: The least noise-free value. By default, the least that any run of the benchmark is seen at.
+        start: Where runs start, as `simulate`'s `theta0`: a point, a pytree, or a function of a key.
+        best: The least noise-free value. By default it is the least that any run which did not diverge was seen at,
+            so what counts as solved then depends on which methods take part.
         group: Problems with the same group share a row of the table and a panel. By default each has its own.
         family: Problems with the same family, such as instances of one function, count as one in the intervals.
         value: The noise-free value of a point, if calling the objective does not give it.
 
-    >>> js.Problem(js.Noisy(lambda x: x @ x, 0.1), start=[1, 2], best=0, group="noisy").group
-    'noisy'
+    Example:
+        >>> import jaxsim as js
+        >>> problem = js.Problem(js.Noisy(lambda x: x @ x, 0.01), start=[1, 2], best=0, group="noisy")
+        >>> methods = {"bold": js.SPSA2(0.1, 0.1, js.Rademacher()), "timid": js.SPSA2(1e-3, 0.1, js.Rademacher())}
+        >>> js.benchmark(methods, {"bowl": problem}, budget=100).winners
+        {'noisy': 'bold'}
     """
 
     objective: Function
@@ -40,69 +46,87 @@ class Problem:
     value: Function | None = None
 
 
-def read_problems(given: Any, dimension: int | None, instances: Iterable[int] | None) -> dict[str, Problem]:
-    """By label, the problems that `benchmark` was given, each with its group and family."""
+Suite = dict[str, Problem]
+"""Problems by label, each with its group and its family filled in."""
+
+
+def read_problems(given: Any, dimension: int | None, instances: Iterable[int] | None) -> Suite:
+    """The problems that `benchmark` was given."""
     if not isinstance(given, Mapping):
-        instances = _INSTANCES if instances is None else instances
-        given = BBOB.suite(_functions(given), _DIMENSION if dimension is None else dimension, instances)
+        dimension = _DEFAULT_DIMENSION if dimension is None else dimension
+        instances = _DEFAULT_INSTANCES if instances is None else instances
+        given = BBOB.suite(_coco_functions(given), dimension, instances)
     elif dimension is not None or instances is not None:
         raise ValueError("dimension and instances choose among COCO's problems, and do nothing to your own.")
     if not given:
         raise ValueError("There are no problems. Give at least one.")
-    problems = {str(label): _completed(str(label), _problem(label, entry)) for label, entry in given.items()}
-    if len(problems) < len(given):
+    suite = {str(label): _completed(str(label), _as_problem(label, entry)) for label, entry in given.items()}
+    if len(suite) < len(given):
         raise ValueError(f"The labels of the problems must differ as text, but they are {list(given)}.")
-    return problems
+    return suite
 
 
-def _functions(given: Any) -> list[Any]:
-    """COCO's functions in a suite's name, a group's name, a function's number, or a list of those."""
-    named = COCO_SUITES | BBOB.GROUPS
+def _coco_functions(given: Any) -> list[Any]:
+    """The functions in a suite's name, a group's name, a function's number, or a list of those."""
+    by_name = COCO_SUITES | BBOB.GROUPS
+    entries = given if isinstance(given, list | tuple | range | np.ndarray) else [given]
     functions: list[Any] = []
-    for entry in given if isinstance(given, list | tuple | range | np.ndarray) else [given]:
-        if isinstance(entry, str) and entry in named:
-            functions += named[entry]
-        elif isinstance(entry, int | np.integer) or (isinstance(entry, str) and entry.removeprefix("f").isdecimal()):
+    for entry in entries:
+        if isinstance(entry, str) and entry in by_name:
+            functions += by_name[entry]
+        elif _is_function_number(entry):
             functions.append(entry)
         else:
             raise ValueError(
                 f"problems must be a dict such as {{'mine': (objective, start)}}, numbers of COCO's functions, or "
-                f"among {', '.join(map(repr, named))}, but it holds {describe(entry)}."
+                f"among {', '.join(map(repr, by_name))}, but it holds {describe(entry)}."
             )
     return functions
 
 
-def _problem(label: Any, entry: Any) -> Problem:
+def _is_function_number(entry: Any) -> bool:
+    """Such as 8, "8" or "f8"."""
+    if isinstance(entry, str):
+        return entry.removeprefix("f").isdecimal()
+    return isinstance(entry, int | np.integer)
+
+
+def _as_problem(label: Any, entry: Any) -> Problem:
     if isinstance(entry, Problem):
         return entry
     if isinstance(entry, BBOB):
-        return Problem(entry, np.zeros(entry.dimension), group=entry.group, family=f"f{entry.function}")
+        return Problem(entry, start=np.zeros(entry.dimension), group=entry.group, family=f"f{entry.function}")
     if isinstance(entry, tuple | list) and len(entry) in (2, 3):
         return Problem(*entry)
-    fields = [field.name for field in dataclasses.fields(Problem)]
-    if isinstance(entry, Mapping) and {"objective", "start"} <= entry.keys() <= set(fields):
+    arguments = [field.name for field in dataclasses.fields(Problem)]
+    if isinstance(entry, Mapping) and {"objective", "start"} <= entry.keys() <= set(arguments):
         return Problem(**entry)
     raise TypeError(
         f"The problem {label!r} must be (objective, start), (objective, start, best), a js.Problem, or a dict of its "
-        f"arguments ({', '.join(fields)}), but it is {describe(entry)}."
+        f"arguments ({', '.join(arguments)}), but it is {describe(entry)}."
     )
 
 
 def _completed(label: str, problem: Problem) -> Problem:
-    best = problem.best
-    if best is None and isinstance(problem.objective, BBOB) and problem.value is None:
-        best = problem.objective.f_opt
-    if best is not None and not (is_number(best) and np.ndim(best) == 0 and np.isfinite(best)):
-        raise ValueError(f"The best value of {label!r} must be one finite number, but it is {describe(best)}.")
-    if not callable(problem.objective) or not (problem.value is None or callable(problem.value)):
+    """The problem, checked and with its defaults filled in."""
+    best = _checked_best(label, problem)
+    is_value_usable = problem.value is None or callable(problem.value)
+    if not callable(problem.objective) or not is_value_usable:
         raise TypeError(f"The objective of {label!r}, and its value if it has one, must be functions of a point.")
     group = label if problem.group is None else str(problem.group)
     if group == EVERY_GROUP:
         raise ValueError(f"{EVERY_GROUP!r} is the name of the table's last row. Choose another for {label!r}.")
-    return dataclasses.replace(
-        problem,
-        start=checked_theta0(problem.start, f"The start of {label!r}"),
-        best=None if best is None else float(best),
-        group=group,
-        family=label if problem.family is None else str(problem.family),
-    )
+    family = label if problem.family is None else str(problem.family)
+    start = checked_theta0(problem.start, f"The start of {label!r}")
+    return dataclasses.replace(problem, start=start, best=best, group=group, family=family)
+
+
+def _checked_best(label: str, problem: Problem) -> float | None:
+    best = problem.best
+    if best is None and isinstance(problem.objective, BBOB) and problem.value is None:
+        best = problem.objective.f_opt
+    if best is None:
+        return None
+    if not (is_number(best) and np.ndim(best) == 0 and np.isfinite(best)):
+        raise ValueError(f"The best value of {label!r} must be one finite number, but it is {describe(best)}.")
+    return float(best)

@@ -1,5 +1,8 @@
-"""The `jaxsim` command: arguments in, tables and files out."""
+"""The `jaxsim` command: arguments in, tables and files out.
 
-from jaxsim.cli.commands import main
+Nothing here imports JAX until a command is chosen, so that `jaxsim --help` answers at once.
+"""
+
+from jaxsim.cli.app import main
 
 __all__ = ["main"]

@@ -15,6 +15,7 @@ class Folder:
 
     path: Path
     command: str
+    """Its options as they were typed, which tell this command from any other."""
     overwrite: bool
 
     def prepare(self, files: dict[str, list[Path]]) -> None:
@@ -24,7 +25,7 @@ class Folder:
             if earlier and not self.overwrite and not self._was_cut_short(name):
                 raise ValueError(f"{earlier[0]} exists. Pass --overwrite to replace it, or choose another --out.")
         self.path.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=self.path).close()
+        tempfile.TemporaryFile(dir=self.path).close()  # Raises if the folder cannot be written.
 
     def begin(self, name: str) -> None:
         """Note that this command is about to write a study's files."""

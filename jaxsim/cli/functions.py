@@ -10,14 +10,15 @@ from typing import Any
 
 def import_function(text: str) -> Callable[..., Any]:
     """The function that `module:function` or `file.py:function` names."""
-    if not callable(function := import_value(text, "function")):
+    function = import_value(text, "function")
+    if not callable(function):
         raise ValueError(f"{text} is not a function.")
     return function
 
 
 def import_value(text: str, kind: str) -> Any:
     """What `module:name` or `file.py:name` names. `kind` is the word for it in an error."""
-    import jax  # Only here, so that help answers at once.
+    import jax
 
     source, _, name = text.rpartition(":")
     if not source:
@@ -40,17 +41,28 @@ def _names_in_module(module: str, root: Path) -> dict[str, Any]:
 def _names_in_file(path: Path) -> dict[str, Any]:
     """Run a file so that it can import its neighbours: by their own names, by their package's, or relatively."""
     path = path.expanduser().resolve(strict=True)
-    root = path.parent
-    while (root / "__init__.py").is_file() and root != root.parent:
-        root = root.parent
-    parts = path.relative_to(root).with_suffix("").parts
-    is_in_package = root != path.parent and not any("." in part for part in parts)
-    if not is_in_package:
-        sys.path.insert(0, str(path.parent))
-        sys.path += [str(Path.cwd()), str(path.parent.parent)]  # A folder is a package even without __init__.py.
-        return runpy.run_path(str(path), run_name=f"{path.parent.name}.{path.stem}")
+    root = _folder_above_packages(path)
+    module_parts = path.relative_to(root).with_suffix("").parts
+    is_in_package = root != path.parent
+    is_importable = not any("." in part for part in module_parts)
+    if is_in_package and is_importable:
+        return _names_in_package(path, root, module_parts)
+    sys.path.insert(0, str(path.parent))
+    sys.path += [str(Path.cwd()), str(path.parent.parent)]  # A folder is a package even without __init__.py.
+    return runpy.run_path(str(path), run_name=f"{path.parent.name}.{path.stem}")
+
+
+def _folder_above_packages(path: Path) -> Path:
+    """The nearest folder around a file that has no __init__.py."""
+    for folder in path.parents:
+        if not (folder / "__init__.py").is_file():
+            return folder
+    return path.parents[-1]
+
+
+def _names_in_package(path: Path, root: Path, module_parts: tuple[str, ...]) -> dict[str, Any]:
     sys.path += [str(path.parent), str(Path.cwd())]
-    names = _names_in_module(".".join(parts), root)
+    names = _names_in_module(".".join(module_parts), root)
     if not path.samefile(names["__file__"]):
-        raise ImportError(f"the name {parts[0]!r} already belongs to {names['__file__']}. Rename your package.")
+        raise ImportError(f"the name {module_parts[0]!r} already belongs to {names['__file__']}. Rename your package.")
     return names

@@ -5,7 +5,8 @@ across the panels of a figure, and every figure says which runs diverged.
 """
 
 from jaxsim.plots.curves import loss_curve, paths
+from jaxsim.plots.densities import histogram
 from jaxsim.plots.estimates import intervals, log_axes, scaling
-from jaxsim.plots.spread import heatmap, histogram
+from jaxsim.plots.maps import heatmap
 
 __all__ = ["heatmap", "histogram", "intervals", "log_axes", "loss_curve", "paths", "scaling"]

@@ -4,66 +4,52 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from jaxsim.plots import style, sweeps
-from jaxsim.stats.tables import axis_title
+from jaxsim.plots import evaluations, style, variables
+from jaxsim.plots.points import Point, points_of
+from jaxsim.stats.labels import axis_title
 
 _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
-_CHARGED = ("evaluations", "gradient_evaluations")
-_COUNTING = (
-    "Record js.Trace(lambda step: step.counts['evaluations'] + step.counts['gradient_evaluations'], at=..., "
-    "whole_step=True), and pass its name as against=."
-)
-_WIDE = 10
-"""Losses that differ by more than this factor get a log axis."""
+_WIDE_RANGE = 10
+"""Numbers that differ by more than this factor get a log axis."""
 _HEADROOM = 1e4
-"""How far a log axis reaches above the highest start or end of a curve."""
-
-
-def _trace_axis(result: xr.Dataset, name: str) -> str:
-    if (dim := sweeps.step_axis(result, name)) is None:
-        raise ValueError(f"{name!r} is not a Trace.")
-    return dim
-
-
-def _band(ax: Axes, x: np.ndarray, values: np.ndarray, point: sweeps.Point, samples: int = 0) -> None:
-    """The median, and the 10% to 90% and 25% to 75% ranges.
-
-    A diverged run ranks above all others, so a line ends where too many have diverged for it to exist.
-    """
-    color, line, _ = style.style_of(point.label, ax)
-    ranked = np.where(np.isnan(values), np.inf, values)
-    lowest, lower, median, upper, highest = style.drawable(np.quantile(ranked, _QUANTILES, 0, method="nearest"))
-    for bottom, top in ((lowest, highest), (lower, upper)):
-        ax.fill_between(x, bottom, top, color=color, alpha=0.15, linewidth=0)
-    for path in style.drawable(values[:samples]):
-        ax.plot(x, path, color=color, linewidth=0.5, alpha=0.5)
-        finite = np.flatnonzero(np.isfinite(path))
-        if len(finite) and finite[-1] < len(path) - 1:
-            ax.plot(x[finite[-1]], path[finite[-1]], "x", color=color)
-    marker = "o" if len(x) == 1 else ""  # One point makes no line.
-    ax.plot(x, median, color=color, linestyle=line, marker=marker, label=style.legend_entry(point.legend))
+"""The factor by which a log axis may reach above the highest start or end of a curve."""
 
 
 def paths(result: xr.Dataset, name: str, *, samples: int = 3, label: str | None = None, ax: Axes | None = None) -> Axes:
-    """A trace against the step: its median, its 50% and 80% bands, and some runs, which end in × if they diverged.
+    """Draw a trace against the step: its median, bands that hold 50% and 80% of the runs, and a few single runs.
+
+    A diverged run ranks above all others, so a band or the median ends where too many have diverged. A single run
+    that diverged ends in ×.
 
     Args:
         result: What `simulate` returned.
         name: A record that lies along the step.
-        samples: How many runs to draw, for each point of the sweep.
+        samples: How many single runs to draw, for each point of the sweep.
         label: Words to open each legend entry with.
         ax: The axes to draw on. By default, those of a new figure.
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: If the variable is no trace, or is more than one number a step.
+
+    Example:
+        >>> import jaxsim as js
+        >>> method, record = js.SPSA2(0.1, 0.1, js.Uniform()), {"path": js.Trace()}
+        >>> result = js.simulate(method, lambda x: x**2, 1.0, runs=20, steps=50, record=record)
+        >>> ax = js.plots.paths(result, "path", samples=5)
+        >>> ax.get_xlabel(), ax.get_ylabel()
+        ('step', 'path')
     """
-    swept, dim = sweeps.sweep_axes(result), _trace_axis(result, name)
-    ax, steps = style.prepared(ax), result[dim].values
-    for point in sweeps.points(result, swept, label):
-        _band(ax, steps, sweeps.values(point.result, name, "run", dim), point, samples)
-    is_spaced_by_logs = len(steps) > 2 and np.median(steps) < steps[-1] / 10
-    if is_spaced_by_logs:
-        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    swept, dim = variables.sweep_axes(result), variables.trace_axis(result, name)
+    steps = result[dim].values
+    ax = style.prepared(ax)
+    for point in points_of(result, swept, label):
+        _draw_series(ax, steps, variables.values(point.result, name, "run", dim), point, samples)
+    are_mostly_early = len(steps) > 2 and np.median(steps) < steps[-1] / _WIDE_RANGE
+    if are_mostly_early:
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)  # A log scale that has room for step 0.
     ax.set(xlabel=style.literal(axis_title(result, dim)), ylabel=style.literal(name), xmargin=0)
     return style.with_legend(ax)
 
@@ -71,7 +57,7 @@ def paths(result: xr.Dataset, name: str, *, samples: int = 3, label: str | None 
 def loss_curve(
     result: xr.Dataset, name: str, *, against: str | None = None, label: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """A traced loss against evaluations, with the bands of `paths`. A gradient counts as one evaluation.
+    """Draw a traced loss against evaluations, with the median and bands of `paths`. A gradient is one evaluation.
 
     Evaluations lie on a log axis. So does the loss, if it is never negative and spans more than a factor of 10.
 
@@ -85,49 +71,60 @@ def loss_curve(
 
     Returns:
         The axes.
+
+    Raises:
+        ValueError: If the variable is no trace, or `against` is needed and missing.
+
+    Example:
+        >>> import jaxsim as js
+        >>> method, record = js.SPSA2(0.1, 0.1, js.Uniform()), {"loss": js.Trace(lambda x: x**2, at=[1, 10, 50])}
+        >>> result = js.simulate(method, lambda x: x**2, 1.0, runs=20, steps=50, record=record)
+        >>> ax = js.plots.loss_curve(result, "loss")
+        >>> ax.lines[0].get_xdata().tolist()  # Two evaluations a step.
+        [2, 20, 100]
     """
-    swept, dim = sweeps.sweep_axes(result), _trace_axis(result, name)
+    swept, dim = variables.sweep_axes(result), variables.trace_axis(result, name)
     ax = style.prepared(ax)
-    for point in sweeps.points(result, swept, label):
-        spent = _evaluations(point.result, dim) if against is None else _traced_count(point.result, against, dim)
-        _band(ax, spent[spent > 0], sweeps.values(point.result, name, "run", dim)[:, spent > 0], point)
+    for point in points_of(result, swept, label):
+        if against is None:
+            spent = evaluations.from_totals(point.result, dim)
+        else:
+            spent = evaluations.from_trace(point.result, against, dim)
+        losses = variables.values(point.result, name, "run", dim)
+        fits_log_axis = spent > 0
+        _draw_series(ax, spent[fits_log_axis], losses[:, fits_log_axis], point, samples=0)
     ax.set(xlabel="evaluations", ylabel=style.literal(name), xscale="log")
-    _scale_losses(ax)
+    _choose_loss_scale(ax)
     return style.with_legend(ax)
 
 
-def _traced_count(point: xr.Dataset, against: str, dim: str) -> np.ndarray:
-    """The most that any run which has not diverged has spent, at each traced step."""
-    own_dim = _trace_axis(point, against)
-    if not np.array_equal(point[own_dim], point[dim]):
-        raise ValueError(f"{against!r} must be traced at the same steps as the loss.")
-    spent = np.fmax.reduce(style.drawable(sweeps.values(point, against, "run", own_dim)), axis=0)
-    if spent[-1] == 0:
-        raise ValueError(f"{against!r} is zero throughout, so it counts nothing that this method spends. {_COUNTING}")
-    return spent
+def _draw_series(ax: Axes, x: np.ndarray, runs: np.ndarray, point: Point, samples: int) -> None:
+    """The bands, the first few runs, and the median, from an array of shape (run, x)."""
+    look = style.look_of(point.label, ax)
+    with_nan_highest = np.where(np.isnan(runs), np.inf, runs)
+    quantiles = np.quantile(with_nan_highest, _QUANTILES, axis=0, method="nearest")
+    lowest, lower, median, upper, highest = style.drawable(quantiles)
+    style.shade(ax, x, lowest, highest, look)
+    style.shade(ax, x, lower, upper, look)
+    for run in style.drawable(runs[:samples]):
+        _draw_run(ax, x, run, look.color)
+    marker = "o" if len(x) == 1 else ""  # One point makes no line.
+    ax.plot(x, median, color=look.color, linestyle=look.line, marker=marker, label=style.legend_entry(point.legend))
 
 
-def _evaluations(point: xr.Dataset, dim: str) -> np.ndarray:
-    """The evaluations spent by each traced step, where that follows from the totals."""
-    steps = point[dim].values
-    if "budget" in point.attrs or axis_title(point, dim) == "evaluations":
-        return steps
-    totals = sum(point[count].values for count in _CHARGED if count in point)
-    finished = ~point["diverged"].values
-    if not finished.any():  # The run that lasted longest tells what a step costs.
-        lasted = point["diverged_at"].values
-        return steps * (np.max(totals) // max(lasted.max(), 1))
-    totals = np.asarray(totals)[finished]
-    rate, opening = divmod(int(totals.max()), point.attrs["steps"])
-    if rate == 0 or opening > 1 or totals.min() != totals.max():
-        raise ValueError(f"These steps differ in cost. Simulate with budget= in place of steps=. Or: {_COUNTING}")
-    return rate * steps + opening
+def _draw_run(ax: Axes, x: np.ndarray, run: np.ndarray, color: str) -> None:
+    ax.plot(x, run, color=color, linewidth=0.5, alpha=0.5)
+    is_finite = np.isfinite(run)
+    ends_early = is_finite.any() and not is_finite[-1]
+    if ends_early:
+        last = np.flatnonzero(is_finite)[-1]
+        ax.plot(x[last], run[last], "x", color=color)
 
 
-def _scale_losses(ax: Axes) -> None:
-    """Choose the scale from all the curves in the panel, including those of earlier calls."""
-    drawn = [np.asarray(line.get_ydata(), float) for line in ax.lines]
-    curves = [losses for losses in drawn if np.isfinite(losses).any()]
+def _choose_loss_scale(ax: Axes) -> None:
+    """Choose from all the curves in the panel, including those of earlier calls."""
+    curves = [np.asarray(line.get_ydata(), float) for line in ax.lines]
+    curves = [curve for curve in curves if np.isfinite(curve).any()]
     if not curves:
         return
     losses = np.concatenate(curves)
@@ -135,10 +132,18 @@ def _scale_losses(ax: Axes) -> None:
     if np.nanmin(losses) < 0:
         ax.set_yscale("linear")
         ax.autoscale(axis="y")
-    elif len(positive) and positive.max() > _WIDE * positive.min():
+    elif len(positive) > 0 and positive.max() > _WIDE_RANGE * positive.min():
         ax.set_yscale("log")
         ax.autoscale(axis="y")
-        # Runs on their way to overflow would squeeze all the others into a line.
-        ceiling = _HEADROOM * np.nanmax([(curve[np.isfinite(curve)][0], curve[-1]) for curve in curves])
-        if 0 < ceiling < ax.get_ylim()[1] and ceiling < ax.dataLim.y1:
-            ax.set_ylim(min(ax.dataLim.minposy, positive.min()) / 2, ceiling)
+        _keep_overflow_out_of_view(ax, curves, least_loss=positive.min())
+
+
+def _keep_overflow_out_of_view(ax: Axes, curves: list[np.ndarray], least_loss: float) -> None:
+    """Runs on their way to overflow would squeeze all the others into a line."""
+    starts = [curve[np.isfinite(curve)][0] for curve in curves]
+    ends = [curve[-1] for curve in curves]  # NaN for a curve that diverged.
+    ceiling = _HEADROOM * np.nanmax(starts + ends)
+    highest_in_view = min(ax.get_ylim()[1], ax.dataLim.y1)
+    if 0 < ceiling < highest_in_view:
+        floor = min(ax.dataLim.minposy, least_loss) / 2
+        ax.set_ylim(floor, ceiling)

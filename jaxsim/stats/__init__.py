@@ -1,4 +1,4 @@
-"""Estimates with confidence intervals, slope fits and verdicts.
+"""Estimates with confidence intervals, and verdicts on them.
 
 Samples are independent runs. A DataArray is reduced over its axis `run`, and the estimate keeps the other axes and
 their labels. A plain array has its runs along the first axis.
@@ -7,9 +7,12 @@ No run is dropped. A diverged run reads +inf: a mean of it has no interval, so i
 quantile ranks it above all others. A NaN makes any estimate NaN.
 """
 
-from jaxsim.stats.estimate import UNKNOWN, Estimate, Verdict, verdict
-from jaxsim.stats.means import difference, loglog_slope, mean, ratio, squared_deviations, variance
+from jaxsim.stats.comparisons import difference, ratio
+from jaxsim.stats.estimate import UNKNOWN, Estimate
+from jaxsim.stats.means import mean, squared_deviations, variance
 from jaxsim.stats.ranks import median, proportion, quantile
+from jaxsim.stats.slopes import loglog_slope
+from jaxsim.stats.verdicts import Verdict, verdict
 
 __all__ = [
     "UNKNOWN",

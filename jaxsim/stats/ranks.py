@@ -1,16 +1,26 @@
 """Shares and quantiles. They count and rank the runs, so their intervals need no finite variance."""
 
+import math
+
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import special
 
 from jaxsim.stats.estimate import Estimate
-from jaxsim.stats.samples import by_run, floats, labelled, tail
+from jaxsim.stats.intervals import tail
+from jaxsim.stats.samples import by_run, floats, labelled
+
+_RANK_DECIMALS = 9
+"""A rank is rounded to these, so that rounding error gives no weight to a diverged neighbour."""
 
 
 def proportion(flags: ArrayLike, level: float = 0.95) -> Estimate:
     """The share of runs with a true flag, with Wilson's interval.
+
+    For the share s among n runs, and the normal quantile z of the level, the interval holds each p with
+
+        (s − p)² ≤ z²·p·(1 − p) / n
 
     Args:
         flags: A DataArray with an axis `run`, or one flag a run.
@@ -19,24 +29,33 @@ def proportion(flags: ArrayLike, level: float = 0.95) -> Estimate:
     Returns:
         The estimate, along every other axis. It is NaN where a flag is inf or NaN.
 
-    >>> print(js.stats.proportion([True] * 3 + [False] * 7))
-    0.3 [0.1078, 0.6032]
+    Raises:
+        ValueError: If a flag is a number below 0 or above 1.
+
+    Example:
+        >>> import jaxsim as js
+        >>> print(js.stats.proportion([True] * 3 + [False] * 7))
+        0.3 [0.1078, 0.6032]
     """
     runs = by_run(flags)
     known = np.where(np.isfinite(runs.values), runs.values, np.nan)
     if np.any((known < 0) | (known > 1)):
         raise ValueError("A proportion is of true and false flags, such as result['loss'] < 0.1, not of other numbers.")
-    share = known.mean(-1)
-    prior = special.ndtri(tail(level)) ** 2 / runs.sizes["run"]
-    centre = share + prior / 2
-    half = np.sqrt(prior * (share * (1 - share) + prior / 4))
-    low = np.where(share == 0, 0, (centre - half) / (1 + prior))
-    high = np.where(share == 1, 1, (centre + half) / (1 + prior))
-    return labelled((share, low, high), runs, "proportion", level)
+    return labelled(_wilson(known.mean(-1), runs.sizes["run"], level), runs, "proportion", level)
+
+
+def _wilson(share: np.ndarray, count: int, level: float) -> Estimate:
+    pull = special.ndtri(tail(level)) ** 2 / count  # The weight of ½, toward which the centre moves.
+    centre = (share + pull / 2) / (1 + pull)
+    half_width = np.sqrt(pull * (share * (1 - share) + pull / 4)) / (1 + pull)
+    # These ends are 0 and 1 in exact arithmetic, but not after rounding.
+    low = np.where(share == 0, 0, centre - half_width)
+    high = np.where(share == 1, 1, centre + half_width)
+    return Estimate(value=share, low=low, high=high)
 
 
 def median(samples: ArrayLike, level: float = 0.95) -> Estimate:
-    """The median across runs, with the interval of `quantile`.
+    """The median across runs, with the interval of `quantile`, which holds for any law.
 
     Args:
         samples: A DataArray with an axis `run`, or one number a run. A diverged run, +inf, ranks above all others.
@@ -45,17 +64,21 @@ def median(samples: ArrayLike, level: float = 0.95) -> Estimate:
     Returns:
         The estimate, along every other axis.
 
-    >>> print(js.stats.median([1, 2, 3, 4, 5, 6, np.inf]))
-    4 [1, inf]
+    Example:
+        >>> import numpy as np
+        >>> import jaxsim as js
+        >>> print(js.stats.median([1, 2, 3, 4, 5, 6, np.inf]))
+        4 [1, inf]
     """
     runs = by_run(samples)
     return labelled(_quantile(np.sort(runs.values), 0.5, level), runs, "median", level)
 
 
 def quantile(samples: ArrayLike, q: ArrayLike, level: float = 0.95) -> Estimate:
-    """A quantile across runs, with the interval between two order statistics that holds for any law.
+    """A quantile across runs, with an interval between two of the sorted runs that holds for any law.
 
-    An end of the interval is infinite where the runs are too few to bound it.
+    Of n runs, the number below the true quantile is binomial with the chance q. That law picks the two runs. An end
+    of the interval is infinite where the runs are too few to bound it.
 
     Args:
         samples: A DataArray with an axis `run`, or one number a run. A diverged run, +inf, ranks above all others.
@@ -65,35 +88,45 @@ def quantile(samples: ArrayLike, q: ArrayLike, level: float = 0.95) -> Estimate:
     Returns:
         The estimate, along every other axis. Its value is interpolated as NumPy's is.
 
-    >>> print(js.stats.quantile(range(101), 0.9))
-    90 [84, 96]
+    Raises:
+        ValueError: If a share is not between 0 and 1.
+
+    Example:
+        >>> import jaxsim as js
+        >>> print(js.stats.quantile(range(101), 0.9))
+        90 [84, 96]
     """
     runs, shares = by_run(samples), floats(q)
-    if shares.ndim > 1 or not shares.size or not np.all((shares > 0) & (shares < 1)):
+    if shares.ndim > 1 or shares.size == 0 or not np.all((shares > 0) & (shares < 1)):
         raise ValueError(f"q must be between 0 and 1, or a list of such shares, but it is {q!r}.")
     ordered = np.sort(runs.values)
-    if not shares.ndim:
+    if shares.ndim == 0:
         return labelled(_quantile(ordered, float(shares), level), runs, f"{shares:g} quantile", level)
-    numbers = np.stack([_quantile(ordered, share, level) for share in shares], axis=-1)
-    by_share: xr.DataArray = runs.expand_dims(quantile=shares).transpose(..., "quantile", "run")
-    return labelled(numbers, by_share, "quantile", level)
+    estimates = [_quantile(ordered, share, level) for share in shares]
+    with_axis: xr.DataArray = runs.expand_dims(quantile=shares).transpose(..., "quantile", "run")
+    return labelled(Estimate._make(np.stack(estimates, axis=-1)), with_axis, "quantile", level)
 
 
 @np.errstate(invalid="ignore")
-def _quantile(ordered: np.ndarray, share: float, level: float) -> np.ndarray:
-    """(value, low, high) from samples that are sorted along their last axis."""
+def _quantile(ordered: np.ndarray, share: float, level: float) -> Estimate:
+    """From samples that are sorted along their last axis."""
     count = ordered.shape[-1]
-    position = round(share * (count - 1), 9)  # Rounding error must give no weight to a diverged neighbour.
-    below, above = ordered[..., int(np.floor(position))], ordered[..., int(np.ceil(position))]
-    weight = position % 1
+    rank = round(share * (count - 1), _RANK_DECIMALS)
+    below, above = ordered[..., math.floor(rank)], ordered[..., math.ceil(rank)]
+    weight = rank % 1
     value = np.where(below == above, below, (1 - weight) * below + weight * above)
 
-    def surely_beyond(chance: float) -> int:
-        """How many runs lie on one side of the true quantile, for sure at this level, if each does by this chance."""
-        return int(np.sum(special.bdtr(np.arange(count), count, chance) <= tail(level)))
+    surely_below = _fewest_successes(count, share, level)
+    surely_above = _fewest_successes(count, 1 - share, level)
+    low = ordered[..., surely_below - 1] if surely_below else -np.inf
+    high = ordered[..., -surely_above] if surely_above else np.inf
+    estimate = Estimate(value=value, low=np.minimum(low, value), high=np.maximum(high, value))
 
-    under, over = surely_beyond(share), surely_beyond(1 - share)
-    low = ordered[..., under - 1] if under else -np.inf
-    high = ordered[..., -over] if over else np.inf
     has_nan = np.isnan(ordered[..., -1])  # NaN sorts last.
-    return np.where(has_nan, np.nan, [value, np.minimum(low, value), np.maximum(high, value)])
+    return Estimate._make(np.where(has_nan, np.nan, estimate))
+
+
+def _fewest_successes(trials: int, chance: float, level: float) -> int:
+    """How many successes can be counted on: fewer are no likelier than one tail of the interval."""
+    chances_of_at_most = special.bdtr(np.arange(trials), trials, chance)
+    return int(np.sum(chances_of_at_most <= tail(level)))

@@ -11,14 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import xarray as xr
 
 Rows = Sequence[Sequence[str]]
 File = str | os.PathLike[str]
 
-_LATEX = {
+_LATEX_OF = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -41,29 +39,8 @@ _LATEX = {
 }
 _GREEK_CAPITALS = "ΓΔΘΛΞΠΣΥΦΨΩ"
 _GREEK = "αβγδζηθικλμνξπρστυφχψω" + _GREEK_CAPITALS
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_SHORT_DIGITS, _ALL_DIGITS = 6, 17
-
-
-def spell(labels: np.ndarray, digits: int = _SHORT_DIGITS) -> list[str]:
-    """Labels as text. Fractions get these digits, or as many more as tell them apart."""
-    if labels.dtype.kind != "f":
-        return [str(label) for label in labels.tolist()]
-    for count in range(digits, _ALL_DIGITS + 1):
-        words = [f"{label:.{count}g}" for label in labels.tolist()]
-        if len(set(words)) == len(np.unique(labels)):
-            break
-    return words
-
-
-def is_label(name: Any) -> bool:
-    """Whether a coordinate names the points of a sweep. Others hold the numbers behind a label, or a start's layout."""
-    return name != "layout" and not str(name).endswith(".values")
-
-
-def axis_title(array: xr.DataArray | xr.Dataset, name: Any) -> str:
-    """What an axis counts. Under a budget, `step` counts evaluations and says so."""
-    return str(array[name].attrs.get("long_name", name))
+_LATEX_SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
+_SPREADSHEET_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def as_text(rows: Rows) -> list[str]:
@@ -85,7 +62,8 @@ def as_html(rows: Rows, caption: str = "") -> str:
 def as_latex(rows: Rows) -> str:
     """A tabular with the rules of booktabs. Its cells are LaTeX already."""
     heading, *body = (" & ".join(row) + r" \\" for row in rows)
-    opening = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
+    alignment = "l" * len(rows[0])
+    opening = r"\begin{tabular}{" + alignment + "}"
     return "\n".join([opening, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
@@ -96,24 +74,30 @@ def latex_text(text: str) -> str:
 
 def _latex_character(character: str) -> str:
     if character in _GREEK:
-        name = unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda")
-        return f"$\\{name.capitalize() if character in _GREEK_CAPITALS else name}$"
-    style = unicodedata.decomposition(character).partition(" ")[0]
-    if style in ("<super>", "<sub>"):
+        return f"$\\{_greek_name(character)}$"
+    position = unicodedata.decomposition(character).partition(" ")[0]  # That of "²" is "<super> 0032".
+    if position in _LATEX_SCRIPTS:
         plain = latex_text(unicodedata.normalize("NFKC", character))
-        return rf"\text{style.strip('<>')}script{{{plain}}}"
-    return _LATEX.get(character, character)
+        return _LATEX_SCRIPTS[position] + "{" + plain + "}"
+    return _LATEX_OF.get(character, character)
+
+
+def _greek_name(letter: str) -> str:
+    """As LaTeX spells it. Unicode has, for instance, GREEK SMALL LETTER LAMDA."""
+    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    return name.capitalize() if letter in _GREEK_CAPITALS else name
 
 
 def as_csv(frame: pd.DataFrame, path: File | None = None) -> str:
     """The frame's columns as CSV, also written to `path` if there is one."""
-    text = frame.map(_not_a_formula).rename(columns=_not_a_formula).to_csv(index=False, lineterminator="\n")
+    harmless = frame.map(_not_a_formula).rename(columns=_not_a_formula)
+    text = harmless.to_csv(index=False, lineterminator="\n")
     return written(text, path, "utf-8-sig")  # Without the byte-order mark, Excel garbles Greek.
 
 
 def _not_a_formula(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula. After an apostrophe it does not."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    return f"'{cell}" if isinstance(cell, str) and _SPREADSHEET_FORMULA.match(cell) else cell
 
 
 def written(text: str, path: File | None, encoding: str = "utf-8") -> str:
