@@ -28,70 +28,106 @@ from jaxsim.host import cores
 from jaxsim.objectives.base import Occasion
 
 DEFAULTS = inspect.signature(js.benchmark).parameters
-RUNS, BUDGET = DEFAULTS["runs"].default, DEFAULTS["budget"].default
-D, POPULATION, STD = 5, 8, 2.0
-FUNCTIONS = js.BBOB.EXACT + js.BBOB.NOISY
+RUNS = DEFAULTS["runs"].default
+BUDGET = DEFAULTS["budget"].default
 TOLERANCES = np.array(DEFAULTS["tolerances"].default)
+FUNCTIONS = js.BBOB.EXACT + js.BBOB.NOISY
+DIMENSION = 5
+START = np.zeros(DIMENSION)
+POPULATION = 8
+FIRST_DEVIATION = 2.0
 GOALS = {"coco": 50, "plain": 1}
+"""How many times as fast as each peer `js.benchmark` is meant to be."""
+
+
+def problems():
+    return list(js.BBOB.suite(FUNCTIONS, DIMENSION).values())
 
 
 def share_solved(first_gaps, last_gaps):
-    return float(np.mean(np.asarray(last_gaps)[..., None] <= TOLERANCES * np.asarray(first_gaps)[..., None]))
+    """Averaged over the runs and the tolerances. A gap is a value less the best."""
+    is_solved = last_gaps[..., None] <= TOLERANCES * first_gaps[..., None]
+    return float(is_solved.mean())
 
 
-def time_in_jax(job):
+def timed(experiment):
+    """The seconds of a cold call and of a warm one, and the share solved that the experiment returns."""
     shares = []
-    cold, warm = cold_and_warm(lambda: shares.append(job()))
+    cold, warm = cold_and_warm(lambda: shares.append(experiment()))
     return {"cold": cold, "warm": warm, "solved": shares[0]}
 
 
 def by_jaxsim():
     """The whole call, with its intervals and its figure."""
-    method = js.Evosax("CMA_ES", POPULATION, std_init=STD)
-    return time_in_jax(lambda: float(js.benchmark(method, dimension=D).data["solved"][..., -1].mean()))
+    method = js.Evosax("CMA_ES", POPULATION, std_init=FIRST_DEVIATION)
+
+    def experiment():
+        solved = js.benchmark(method, dimension=DIMENSION).data["solved"]
+        return float(solved.isel(evaluations=-1).mean())
+
+    return timed(experiment)
+
+
+def plain_program():
+    """From a problem and a key for each run, to each run's gap at the start and at the benchmark's stops."""
+    strategy = CMA_ES(population_size=POPULATION, solution=START)
+    params = strategy.default_params.replace(std_init=FIRST_DEVIATION)
+    judged_generations = np.append(0, stops_within(BUDGET) // POPULATION)
+
+    def one_run(problem, key):
+        def generation(state, key):
+            ask_key, noise_key, tell_key = jax.random.split(key, 3)
+
+            def measure(x, index):
+                return problem.measure(x, Occasion(noise_key, noise_key, index, None)).value
+
+            points, asked = strategy.ask(ask_key, state, params)
+            values = jax.vmap(measure)(points, np.arange(POPULATION))
+            told, _ = strategy.tell(tell_key, points, values, asked, params)
+            return told, asked.mean
+
+        keys = jax.random.split(key, BUDGET // POPULATION + 1)
+        last, earlier_means = jax.lax.scan(generation, strategy.init(keys[0], START, params), keys[1:])
+        means = jax.numpy.vstack([earlier_means, last.mean])
+        return jax.vmap(problem.gap)(means[judged_generations])
+
+    return jax.jit(jax.vmap(one_run, in_axes=(None, 0)))
 
 
 def by_plain_jax():
     """One program for all 54 functions, called once for each, so that its `switch` stays a branch."""
     jax.config.update("jax_enable_x64", True)
-    strategy = CMA_ES(population_size=POPULATION, solution=np.zeros(D))
-    params = strategy.default_params.replace(std_init=STD)
-    generations = np.r_[0, stops_within(BUDGET) // POPULATION]
-
-    def run(problem, key):
-        def generation(state, key):
-            ask, noise, tell = jax.random.split(key, 3)
-            points, state = strategy.ask(ask, state, params)
-            measure = jax.vmap(lambda x, index: problem.measure(x, Occasion(noise, noise, index, None)).value)
-            return strategy.tell(tell, points, measure(points, np.arange(POPULATION)), state, params)[0], state.mean
-
-        keys = jax.random.split(key, BUDGET // POPULATION + 1)
-        last, means = jax.lax.scan(generation, strategy.init(keys[0], np.zeros(D), params), keys[1:])
-        return jax.vmap(problem.gap)(jax.numpy.vstack([means, last.mean])[generations])
-
-    program, keys = jax.jit(jax.vmap(run, (None, 0))), jax.random.split(jax.random.key(0), RUNS)
+    program = plain_program()
+    keys = jax.random.split(jax.random.key(0), RUNS)
     threads = 1 if jaxlib_before(0, 12) else cores()  # Before 0.12, batches of eigh in two threads can deadlock.
 
     def experiment():
-        first, *others = js.BBOB.suite(FUNCTIONS, D).values()
-        gaps = [program(first, keys)]  # So that only one thread compiles.
+        first, *others = problems()
+        of_first = program(first, keys)  # So that only one thread compiles.
         with ThreadPoolExecutor(threads) as pool:
-            gaps = np.array(gaps + list(pool.map(lambda problem: np.asarray(program(problem, keys)), others)))
+            of_others = pool.map(lambda problem: np.asarray(program(problem, keys)), others)
+            gaps = np.array([of_first, *of_others])
         return share_solved(gaps[..., 0], gaps[..., -1])
 
-    return time_in_jax(experiment)
+    return timed(experiment)
+
+
+def last_mean_of_pycma(problem, seed):
+    """One run, which ends early at COCO's final target."""
+    strategy = cma.CMAEvolutionStrategy(START, FIRST_DEVIATION, {"popsize": POPULATION, "seed": seed, "verbose": -9})
+    while problem.evaluations + POPULATION <= BUDGET and not problem.final_target_hit:
+        points = strategy.ask()
+        strategy.tell(points, [problem(x) for x in points])
+    return strategy.mean
 
 
 def one_run_of_each_function(seed):
-    """The processor seconds that they took, and each run's last mean. A run ends early at COCO's final target."""
-    began, means = time.process_time(), []
+    """The processor seconds that they took, and each run's last mean."""
+    began = time.process_time()
+    means = []
     for suite in ("bbob", "bbob-noisy"):
-        for problem in cocoex.Suite(suite, "instances: 1", f"dimensions: {D}"):
-            strategy = cma.CMAEvolutionStrategy(np.zeros(D), STD, {"popsize": POPULATION, "seed": seed, "verbose": -9})
-            while problem.evaluations + POPULATION <= BUDGET and not problem.final_target_hit:
-                points = strategy.ask()
-                strategy.tell(points, [problem(x) for x in points])
-            means.append(strategy.mean)
+        for problem in cocoex.Suite(suite, "instances: 1", f"dimensions: {DIMENSION}"):
+            means.append(last_mean_of_pycma(problem, seed))
     return time.process_time() - began, means
 
 
@@ -100,32 +136,43 @@ def by_coco():
 
     Its time is what the cores would take with nothing else to do.
     """
+    seeds = range(1, cores() + 1)
     with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
-        times, means = zip(*pool.map(one_run_of_each_function, range(1, cores() + 1)), strict=True)
+        times, means = zip(*pool.map(one_run_of_each_function, seeds), strict=True)
+    seconds = np.mean(times) * RUNS / cores()
+
     jax.config.update("jax_enable_x64", True)
-    gap = jax.jit(jax.vmap(js.BBOB.gap, (None, 0)))
-    points = np.stack([np.zeros((len(FUNCTIONS), D)), *means], axis=1)
-    gaps = np.array(list(map(gap, js.BBOB.suite(FUNCTIONS, D).values(), points)))
-    scaled = np.mean(times) * RUNS / cores()
-    return {"cold": scaled, "warm": scaled, "solved": share_solved(gaps[:, :1], gaps[:, 1:])}
+    gaps_at = jax.jit(jax.vmap(js.BBOB.gap, in_axes=(None, 0)))
+    starts = np.tile(START, (len(FUNCTIONS), 1))
+    points = np.stack([starts, *means], axis=1)  # For each function, the start and then each run's end.
+    gaps = np.array([gaps_at(problem, own) for problem, own in zip(problems(), points, strict=True)])
+    return {"cold": seconds, "warm": seconds, "solved": share_solved(gaps[:, :1], gaps[:, 1:])}
 
 
 WAYS = {"jaxsim": by_jaxsim, "plain": by_plain_jax, "coco": by_coco}
 
 
+def in_fresh_process(way):
+    child = subprocess.run([sys.executable, __file__, way], stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(child.stdout.splitlines()[-1])
+
+
+def against_goal(way, ratio):
+    if way not in GOALS:
+        return ""
+    return f"{ratio:.2f}×, {'met' if ratio >= GOALS[way] else 'missed'}"
+
+
 def compare():
     print_machine()
-    print(
-        f"{len(FUNCTIONS)} functions × {RUNS} runs × {BUDGET:,} evaluations; coco is scaled up from {cores()} runs.\n"
-    )
+    size = f"{len(FUNCTIONS)} functions × {RUNS} runs × {BUDGET:,} evaluations"
+    print(f"{size}; coco is scaled up from {cores()} runs.\n")
     print_row("by", "cold, s", "warm, s", "share solved", "over jaxsim, cold", "warm")
-    found = {}
+    by_way = {}
     for way in WAYS:
-        child = subprocess.run([sys.executable, __file__, way], stdout=subprocess.PIPE, text=True, check=True)
-        own = found[way] = json.loads(child.stdout.splitlines()[-1])
-        ratios = [own[call] / found["jaxsim"][call] for call in ("cold", "warm")]
-        verdicts = [f"{r:.2f}×, {'met' if r >= GOALS[way] else 'missed'}" if way in GOALS else "" for r in ratios]
-        print_row(way, f"{own['cold']:.1f}", f"{own['warm']:.1f}", f"{own['solved']:.3f}", *verdicts)
+        found = by_way[way] = in_fresh_process(way)
+        verdicts = [against_goal(way, found[call] / by_way["jaxsim"][call]) for call in ("cold", "warm")]
+        print_row(way, f"{found['cold']:.1f}", f"{found['warm']:.1f}", f"{found['solved']:.3f}", *verdicts)
 
 
 if __name__ == "__main__":

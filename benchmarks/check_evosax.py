@@ -14,26 +14,46 @@ import jaxsim as js
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from test_baselines import START, WORD, expected_path, path_of, wavy
 
-SIZE, COMPARED_STEPS, STEPS, RUNS, TOLERANCE = 8, 6, 100, 8, 1e-8
+POPULATION = 8
+SMALLER_POPULATIONS = {"LM_MA_ES": 4}  # It needs fewer members than twice the dimension.
+RUNS = 8
+STEPS = 100
+COMPARED_STEPS = 6
+TOLERANCE = 1e-8
 
 
-def agrees(name):
-    size = 4 if name == "LM_MA_ES" else SIZE  # It needs fewer members than twice the dimension.
-    method, expected = js.Evosax(name, size), expected_path(name, size, COMPARED_STEPS, WORD)
-    paths = {dtype: path_of(method, wavy, STEPS, runs=RUNS, dtype=dtype) for dtype in ("float64", "float32")}
+def point_by_ask_and_tell(method):
     optimizer = js.Optimizer(START, method=method)
     while optimizer.steps < COMPARED_STEPS:
         optimizer.tell(wavy(optimizer.ask(), np))
-    gaps = (
-        np.abs(paths["float64"][0, 1 : COMPARED_STEPS + 1] - expected).max(),
-        np.abs(optimizer.x - expected[-1]).max(),
+    return optimizer.x
+
+
+def progress(paths):
+    """The median of the runs' last values, and how many diverged."""
+    last_values = np.array([wavy(x, np) for x in paths[:, -1]])
+    return f"{np.median(last_values):.2f} ({np.sum(~np.isfinite(last_values))} diverged)"
+
+
+def agrees(name):
+    """Prints a line for this strategy, and says whether it took evosax's own steps."""
+    population = SMALLER_POPULATIONS.get(name, POPULATION)
+    method = js.Evosax(name, population)
+    expected = expected_path(name, population, COMPARED_STEPS, WORD)
+    paths = {dtype: path_of(method, wavy, STEPS, runs=RUNS, dtype=dtype) for dtype in ("float64", "float32")}
+
+    simulated = paths["float64"][0, 1 : COMPARED_STEPS + 1]
+    simulate_error = np.abs(simulated - expected).max()
+    optimizer_error = np.abs(point_by_ask_and_tell(method) - expected[-1]).max()
+    print(
+        f"{name:22} simulate {simulate_error:.0e}, Optimizer {optimizer_error:.0e}; from {wavy(START, np):.2f} to",
+        *(f"{dtype} {progress(paths[dtype])}" for dtype in paths),
     )
-    ends = {dtype: np.array([wavy(x, np) for x in path[:, -1]]) for dtype, path in paths.items()}
-    progress = [f"{dtype} {np.median(v):.2f} ({np.sum(~np.isfinite(v))} diverged)" for dtype, v in ends.items()]
-    print(f"{name:22} simulate {gaps[0]:.0e}, Optimizer {gaps[1]:.0e}; from {wavy(START, np):.2f} to", *progress)
-    return np.max(gaps) < TOLERANCE
+    return simulate_error < TOLERANCE and optimizer_error < TOLERANCE
 
 
 if __name__ == "__main__":
-    failed = [name for name in sys.argv[1:] or algorithms if not agrees(name)]
-    raise SystemExit(f"These differ: {', '.join(failed)}" if failed else 0)
+    names = sys.argv[1:] or algorithms
+    failed = [name for name in names if not agrees(name)]
+    if failed:
+        sys.exit(f"These differ: {', '.join(failed)}")

@@ -1,4 +1,4 @@
-"""What the command makes of its arguments, and how it treats its folder and its output."""
+"""What the command makes of its arguments, and how it treats its folder, its output and its compiled programs."""
 
 import os
 import re
@@ -6,13 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import matplotlib
 import pandas as pd
+import platformdirs
 import pytest
+import xarray as xr
+from common import start_python
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxsim as js
 from jaxsim import cli, studies
+from jaxsim.cli import program_cache
 from jaxsim.cli.functions import import_function
 from jaxsim.cli.numbers import number, numbers
 from jaxsim.stats import Estimate
@@ -205,3 +211,89 @@ def test_redirected_output_keeps_its_symbols_under_cp1252():
     env = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(Path(js.__file__).parents[1])}
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, encoding="utf-8", timeout=100)
     assert "θ*" in done.stdout and "Σ ≥ 1" in done.stdout and "'σ'" in done.stderr
+
+
+@pytest.fixture
+def cache_home(calls, tmp_path, monkeypatch):
+    """The user's cache folder, with JAX's cache switched on. JAX's settings are put back afterwards."""
+    home = tmp_path / "cache"
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda name, **options: home / name)
+    monkeypatch.chdir(tmp_path)
+    before = {name: value for name, value in jax.config.values.items() if "cache" in name}
+    jax.config.update("jax_enable_compilation_cache", True)
+    jax.config.update("jax_compilation_cache_dir", None)
+    yield home
+    for name, value in before.items():
+        jax.config.update(name, value)
+
+
+def test_each_kind_of_processor_has_its_own_bounded_cache(cache_home, tmp_path, monkeypatch):
+    monkeypatch.setattr(program_cache, "CPU_INFO", tmp_path / "cpuinfo")
+
+    def folder_on(flags, megahertz):
+        program_cache.CPU_INFO.write_text(f"model\t: 1\ncpu MHz\t: {megahertz}\nflags\t: {flags}\n")
+        jax.config.update("jax_compilation_cache_dir", None)
+        assert command("bias", "--overwrite") == 0
+        return Path(jax.config.jax_compilation_cache_dir)
+
+    folder = folder_on("avx2", 2000)
+    assert folder == folder_on("avx2", 3000) != folder_on("avx2 avx512f", 2000)
+    assert folder.is_relative_to(cache_home) and jax.config.jax_compilation_cache_max_size > 0
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"), [("jax_compilation_cache_dir", "elsewhere"), ("jax_enable_compilation_cache", False)]
+)
+def test_the_users_own_cache_settings_stand(setting, value, cache_home):
+    jax.config.update(setting, value)
+    before = dict(jax.config.values)
+    assert command("bias") == 0
+    assert jax.config.values == before and not cache_home.exists()
+
+
+def test_a_cache_folder_that_cannot_be_made_stops_no_command(cache_home):
+    cache_home.write_text("A file is in the way.")
+    assert command("bias") == 0 and jax.config.jax_compilation_cache_dir is None
+
+
+COUNTING_COMMAND = """
+    import atexit, collections, jax
+    from jaxsim.cli import main
+    events = collections.Counter()
+    jax.monitoring.register_event_listener(lambda event, **details: events.update([event.rpartition("/")[2]]))
+    atexit.register(lambda: print(events["cache_hits"], events["compile_requests_use_cache"]))
+    main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the cache folder on Linux.")
+def test_commands_share_their_programs_side_by_side_and_get_over_a_damaged_cache(tmp_path):
+    mine = tmp_path / "mine.py"
+    mine.write_text("import jaxsim as js\nproblem = (js.Noisy(lambda x: x @ x, 0.1), [3.0], 0)")
+    env = {"XDG_CACHE_HOME": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+    env |= {"PYTHONPATH": str(Path(js.__file__).parents[1]), "MPLCONFIGDIR": matplotlib.get_cachedir()}
+
+    def start(out):
+        args = ["benchmark", "--methods", "SPSA2", "--problems", f"{mine}:problem", "--budget", 40]
+        return start_python(COUNTING_COMMAND, *args, "--out", tmp_path / out, **env)
+
+    def compilations(process):
+        output, errors = process.communicate(timeout=300)
+        assert (process.returncode, errors) == (0, "")
+        hits, requests = map(int, output.split()[-2:])
+        assert requests > 0
+        return requests - hits
+
+    side_by_side = [start("first"), start("second")]
+    assert sum(map(compilations, side_by_side)) > 0
+
+    *_, unfinished, damaged = sorted(tmp_path.glob("jaxsim-zo/*/*-cache"), key=lambda path: path.stat().st_size)
+    for entry in (unfinished, damaged):
+        entry.write_bytes(entry.read_bytes()[:100])
+    time_of_use = unfinished.with_name(unfinished.name.removesuffix("-cache") + "-atime")
+    time_of_use.unlink()
+    assert compilations(start("third")) == 2 and time_of_use.exists()
+
+    first, second, third = (xr.load_dataset(tmp_path / out / "benchmark.nc") for out in ("first", "second", "third"))
+    assert first["value"].equals(second["value"]) and first["value"].equals(third["value"])
