@@ -29,8 +29,8 @@ def loglog_slope(x: Any, samples: Any, level: float = 0.95) -> Estimate:
         level: The chance that the interval holds the truth.
 
     Returns:
-        The estimate, along every other axis. If the mean at some x could be zero, its logarithm has no lower bound,
-            and the interval has no end on that side.
+        The estimate, along every other axis. If samples of both signs have a mean that could be zero, its logarithm
+            has no lower bound, and the interval has no end on that side.
 
     Raises:
         ValueError: If an x is negative, or fewer than two are positive and distinct.
