@@ -21,15 +21,17 @@ _users_of_jax: set[int] = set()
 def _groups(root: Path, membership: Path, controller: str) -> list[Path]:
     """The folders of this process's control group and of those around it, in either version of the interface."""
     folders: list[Path] = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    for line in lines:
         _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
+        if not controllers or controller in controllers.split(","):  # Version 2 names no controller.
             own = Path(path.lstrip("/"))
             folders += [root / controllers / folder for folder in (own, *own.parents)]
     return folders
 
 
 def _words(folder: Path, *names: str) -> list[str]:
+    """The words in those of these files that exist. Versions 1 and 2 of control groups name their files differently."""
     return [word for name in names if (folder / name).exists() for word in (folder / name).read_text().split()]
 
 
@@ -56,11 +58,15 @@ def free_memory() -> int:
     for folder in _groups(CONTROL_GROUPS, MEMBERSHIP, "memory"):
         match _words(folder, "memory.max", "memory.current", "memory.limit_in_bytes", "memory.usage_in_bytes"):
             case [limit, used] if limit.isdigit():
-                words = _words(folder, "memory.stat")
-                statistics = dict(zip(words[::2], words[1::2], strict=True))
-                reclaimable = statistics.get("total_inactive_file", statistics.get("inactive_file", 0))
-                amounts.append(int(limit) - int(used) + int(reclaimable))
+                amounts.append(int(limit) - int(used) + _reclaimable_bytes(folder))
     return max(min(amounts), 0)
+
+
+def _reclaimable_bytes(folder: Path) -> int:
+    """A group's use of memory includes cached files, which the system drops when it needs the room."""
+    words = _words(folder, "memory.stat")
+    statistics = dict(zip(words[::2], words[1::2], strict=True))
+    return int(statistics.get("total_inactive_file", statistics.get("inactive_file", 0)))
 
 
 def first_cache_bytes() -> int | None:
@@ -73,8 +79,9 @@ def first_cache_bytes() -> int | None:
 
 def shows_progress(asked: bool | None) -> bool:
     """Whether to draw a progress bar. Unless the user has said, only a terminal or a notebook gets one."""
-    is_watched = asked is None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    return bool(asked or is_watched)
+    if asked is not None:
+        return bool(asked)
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
 
 
 def refuse_forked_process() -> None:

@@ -21,6 +21,7 @@ def _is_callback(eqn: JaxprEqn) -> bool:
 
 
 def callbacks_of(graph: Graph) -> list[Any]:
+    """The Python functions that a program calls as it runs."""
     if not calls_python(graph):
         return []
     return [eqn.params["callback"] for eqn in all_equations(graph.jaxpr) if _is_callback(eqn)]
@@ -37,6 +38,9 @@ def _calls_python(jaxpr: Jaxpr) -> bool:
 
 
 def refuse_sourceless_callbacks(graph: Graph) -> None:
+    """Raise ValueError if a callback gives results and takes no arguments."""
+    if not calls_python(graph):
+        return
     for eqn in all_equations(graph.jaxpr):
         if _is_callback(eqn) and eqn.outvars and not variables(eqn.invars):
             raise ValueError(
@@ -53,8 +57,8 @@ def _is_delicate(eqn: JaxprEqn) -> bool:
 def _unguarded(jaxpr: Jaxpr) -> int:
     """How many delicate operations lie outside every branch."""
     eqns = [eqn for eqn in live_equations(jaxpr) if eqn.primitive.name != "cond"]
-    inner = [inner for eqn in eqns for inner in jaxprs_in_params(eqn.params)]
-    return sum(map(_is_delicate, eqns)) + sum(map(_unguarded, inner))
+    nested = [inner for eqn in eqns for inner in jaxprs_in_params(eqn.params)]
+    return sum(map(_is_delicate, eqns)) + sum(map(_unguarded, nested))
 
 
 def over_rows(fn: Callable[..., Any], *arrays: Any) -> Any:
@@ -75,6 +79,7 @@ def _has_guarded_work(jaxpr: Jaxpr) -> bool:
 
 
 def _survives_vmap(fn: Callable[..., Any], arrays: Any, alone: Graph) -> bool:
+    """Whether `fn`, whose graph for one row is `alone`, means the same under vmap."""
     if any(eqn.primitive.name == "io_callback" for eqn in all_equations(alone.jaxpr)):
         return False
     if not calls_python(alone) and not _has_guarded_work(alone.jaxpr):
@@ -102,30 +107,43 @@ def _is_wide(array: Any) -> bool:
 def _widen(eqn: JaxprEqn) -> JaxprEqn:
     if not _is_callback(eqn):
         return eqn
-    arguments: list[Any] = [var.aval for var in eqn.invars]
-    results: list[Any] = [var.aval for var in eqn.outvars]
-    if not any(map(_is_wide, arguments + results)):
+    argument_types: list[Any] = [var.aval for var in eqn.invars]
+    result_types: list[Any] = [var.aval for var in eqn.outvars]
+    if not any(map(_is_wide, argument_types + result_types)):
         return eqn
-    params = eqn.params | {"callback": functools.partial(_call_on_words, eqn.params["callback"], arguments, results)}
-    if results:
-        as_words = [like.update(shape=(*like.shape, 2), dtype=_WORD) if _is_wide(like) else like for like in results]
-        params["result_avals"] = tuple(as_words)
+    params = dict(eqn.params)
+    params["callback"] = functools.partial(_call_on_words, eqn.params["callback"], argument_types, result_types)
+    if result_types:
+        params["result_avals"] = tuple(map(_type_as_words, result_types))
 
     def crossing(*values: Any) -> list[Any]:
         words = [lax.bitcast_convert_type(value, _WORD) if _is_wide(value) else value for value in values]
-        pairs = zip(eqn.primitive.bind(*words, **params), results, strict=True)
+        pairs = zip(eqn.primitive.bind(*words, **params), result_types, strict=True)
         return [lax.bitcast_convert_type(out, like.dtype) if _is_wide(like) else out for out, like in pairs]
 
     return call_in_place_of(eqn, crossing)
 
 
-def _call_on_words(callback: Callable[..., Any], arguments: list[Any], results: list[Any], *words: Any) -> list[Any]:
-    def joined(array: Any, like: Any) -> Any:
-        return jnp.asarray(np.ascontiguousarray(array).view(like.dtype)[..., 0]) if _is_wide(like) else array
+def _type_as_words(like: Any) -> Any:
+    return like.update(shape=(*like.shape, 2), dtype=_WORD) if _is_wide(like) else like
 
-    def split(array: Any, like: Any) -> Any:
-        return np.array(array, like.dtype, order="C")[..., None].view(_WORD) if _is_wide(like) else array
 
+def _call_on_words(
+    callback: Callable[..., Any], argument_types: list[Any], result_types: list[Any], *words: Any
+) -> list[Any]:
+    """Python's side of the crossing."""
     with jax.enable_x64(True):
-        outs = callback(*map(joined, words, arguments))
-        return list(map(split, outs or [], results))
+        results = callback(*map(_from_words, words, argument_types))
+        return list(map(_to_words, results or [], result_types))
+
+
+def _from_words(array: Any, like: Any) -> Any:
+    if not _is_wide(like):
+        return array
+    return jnp.asarray(np.ascontiguousarray(array).view(like.dtype)[..., 0])
+
+
+def _to_words(array: Any, like: Any) -> Any:
+    if not _is_wide(like):
+        return array
+    return np.array(array, like.dtype, order="C")[..., None].view(_WORD)

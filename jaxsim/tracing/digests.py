@@ -10,6 +10,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxsim.parts.streams import plain_leaves
 from jaxsim.tracing.graph import CALLS, Graph
 
+SHORT_DIGITS = 32
+"""How many hexadecimal digits a shortened digest has. Files hold such digests."""
 _MOST_TYPES = 1_024
 
 
@@ -18,9 +20,11 @@ def text_digest(text: str) -> str:
 
 
 def array_digest(value: Any) -> str:
+    """Names a number, an array or a random key by its dtype, shape and content."""
     is_plain = isinstance(value, np.ndarray | np.generic | int | float)
     array = np.asarray(value if is_plain else plain_leaves(value)[0])
-    return f"{_text_of(array.dtype)}{list(array.shape)}:{hashlib.sha256(array.tobytes()).hexdigest()[:32]}"
+    content = hashlib.sha256(array.tobytes()).hexdigest()[:SHORT_DIGITS]
+    return f"{_text_of(array.dtype)}{list(array.shape)}:{content}"
 
 
 @functools.lru_cache(_MOST_TYPES, typed=True)
@@ -41,6 +45,7 @@ def digest(graph: Graph, *, consts: bool) -> str:
 
 
 def _operations_digest(graph: Graph) -> str:
+    """Variables are numbered as they first appear, and a call counts for just what it runs."""
     numbers = {var: i for i, var in enumerate(graph.inputs)}
 
     def name(atom: Any) -> str:
@@ -58,6 +63,7 @@ def _operations_digest(graph: Graph) -> str:
 
 
 def _spell(param: Any) -> str:
+    """A parameter of an equation as text, with no memory address in it."""
     if isinstance(param, Jaxpr | ClosedJaxpr):
         return digest(Graph.of(param), consts=True)
     if isinstance(param, tuple | list):

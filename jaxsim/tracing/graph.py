@@ -1,4 +1,8 @@
-"""Traced programs: making and walking them."""
+"""Traced programs: making and walking them.
+
+JAX traces a function into a *jaxpr*, a list of *equations*. Each equation applies one operation, a *primitive*, to
+*atoms*, which are variables or literal numbers. Loops, branches and calls hold jaxprs of their own as parameters.
+"""
 
 import dataclasses
 import math
@@ -12,9 +16,12 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 from jaxsim.tracing import marks
 
 Rule = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+"""Gives the results of an equation for some arguments."""
 
 CALLS = frozenset({"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"})
+"""The primitives that just run their jaxpr once."""
 VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze", "slice", "iota", "copy"})
+"""Those that compute nothing."""
 ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type cos cosh div
     eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow is_finite le lgamma log log1p log2 logistic lt max min
@@ -34,12 +41,14 @@ class Graph:
 
     @classmethod
     def trace(cls, fn: Callable[..., Sequence[Any]], *args: Any) -> "Graph":
+        """Trace `fn`, which returns a list, for arguments like these."""
         # The new lambda defeats JAX's cache, which would miss a changed global.
         closed = jax.make_jaxpr(lambda *flat: list(fn(*flat)))(*args)
         return cls(closed.jaxpr, list(closed.consts))
 
     @classmethod
     def of(cls, inner: Jaxpr | ClosedJaxpr) -> "Graph":
+        """The graph of a jaxpr, with its constants if it has any."""
         return cls(getattr(inner, "jaxpr", inner), list(getattr(inner, "consts", ())))
 
     @property
@@ -55,6 +64,7 @@ class Graph:
 
 
 def bind(eqn: JaxprEqn, args: Sequence[Any]) -> list[Any]:
+    """The plain rule: apply the equation's own primitive."""
     with eqn.ctx.manager:
         out = eqn.primitive.bind(*args, **eqn.primitive.get_bind_params(eqn.params))
     return list(out) if eqn.primitive.multiple_results else [out]
@@ -71,6 +81,7 @@ def graph_for(fn: Callable[..., Any], eqn: JaxprEqn) -> Graph:
 
 
 def called_graph(eqn: JaxprEqn) -> Graph:
+    """What one of the `CALLS` runs."""
     return Graph.of(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"])
 
 
@@ -95,7 +106,8 @@ def is_optional(eqn: JaxprEqn) -> bool:
     """Whether this is a choice between some work and none."""
     if not is_choice(eqn) or len(eqn.params["branches"]) != 2:
         return False
-    return all(inner.primitive.name in (*VIEWS, "convert_element_type") for inner in eqn.params["branches"][0].eqns)
+    if_false, _ = eqn.params["branches"]
+    return all(inner.primitive.name in (*VIEWS, "convert_element_type") for inner in if_false.eqns)
 
 
 def is_literal(value: Any) -> bool:
@@ -120,12 +132,13 @@ def variables(atoms: Sequence[Any]) -> list[Any]:
 
 
 def live_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
-    needed, kept = set(variables(jaxpr.outvars)), []
+    """Those that a result or an effect depends on, in order."""
+    needed, live = set(variables(jaxpr.outvars)), []
     for eqn in reversed(jaxpr.eqns):
         if eqn.effects or needed.intersection(eqn.outvars):
-            kept.append(eqn)
+            live.append(eqn)
             needed.update(variables(eqn.invars))
-    return kept[::-1]
+    return live[::-1]
 
 
 def reached(graph: Graph, flags: Sequence[bool]) -> list[bool]:
@@ -139,6 +152,7 @@ def reached(graph: Graph, flags: Sequence[bool]) -> list[bool]:
 
 
 def read(env: dict[Any, Any], atoms: Sequence[Any]) -> list[Any]:
+    """The values of some atoms, where `env` holds those of the variables."""
     return [atom.val if isinstance(atom, Literal) else env[atom] for atom in atoms]
 
 
@@ -180,6 +194,7 @@ def evaluate(graph: Graph, inputs: Sequence[Any], rule: Rule) -> list[Any]:
 
 
 def all_equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """The live equations at any depth."""
     for eqn in live_equations(jaxpr):
         yield eqn
         for inner in jaxprs_in_params(eqn.params):
@@ -194,7 +209,9 @@ def with_each_equation(graph: Graph, change: Callable[[JaxprEqn], JaxprEqn]) -> 
             return type(item)(map(within, item))
         if isinstance(item, Jaxpr):
             return item.replace(eqns=[change(with_new_params(eqn)) for eqn in item.eqns])
-        return item.replace(jaxpr=within(item.jaxpr)) if isinstance(item, ClosedJaxpr) else item
+        if isinstance(item, ClosedJaxpr):
+            return item.replace(jaxpr=within(item.jaxpr))
+        return item
 
     def with_new_params(eqn: JaxprEqn) -> JaxprEqn:
         return eqn.replace(params={name: within(param) for name, param in eqn.params.items()})
@@ -207,6 +224,17 @@ def call_in_place_of(eqn: JaxprEqn, fn: Callable[..., Sequence[Any]]) -> JaxprEq
     with jax.enable_x64(True):
         (call,) = jax.make_jaxpr(jax.jit(fn))(*(var.aval for var in eqn.invars)).eqns
     return call.replace(invars=eqn.invars, outvars=eqn.outvars)
+
+
+def all_arrays(graph: Graph) -> Iterator[Any]:
+    """Every array that a program holds, as a constant or a literal, at any depth."""
+    atoms = [*graph.jaxpr.outvars, *(atom for eqn in graph.jaxpr.eqns for atom in eqn.invars)]
+    literals = [atom.val for atom in atoms if isinstance(atom, Literal)]
+    yield from (value for value in (*graph.consts, *literals) if isinstance(value, np.ndarray | jax.Array))
+    for eqn in graph.jaxpr.eqns:
+        for param in jax.tree.leaves(eqn.params):
+            if isinstance(param, Jaxpr | ClosedJaxpr):
+                yield from all_arrays(Graph.of(param))
 
 
 def all_constants(graph: Graph) -> Iterator[Any]:

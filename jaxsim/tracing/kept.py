@@ -5,7 +5,7 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from jax.extend.core import Jaxpr
 
@@ -14,8 +14,14 @@ Fact = TypeVar("Fact")
 MOST_ENTRIES = 1_024
 MOST_BYTES = 2**27
 
-_entries: collections.OrderedDict[Hashable, tuple[Any, int]] = collections.OrderedDict()
-"""Each value with its bytes. The least recently used is first."""
+
+class _Entry(NamedTuple):
+    value: Any
+    held_bytes: int
+
+
+_entries: collections.OrderedDict[Hashable, _Entry] = collections.OrderedDict()
+"""The least recently used is first."""
 _lock = threading.Lock()
 
 
@@ -25,18 +31,18 @@ def get(name: Hashable) -> Any:
         if name not in _entries:
             return None
         _entries.move_to_end(name)
-        return _entries[name][0]
+        return _entries[name].value
 
 
 def put(name: Hashable, value: Any, held_bytes: int = 0) -> None:
     """Keep a value, at the cost of those that have been unused for longest."""
     with _lock:
-        _entries[name] = (value, held_bytes)
+        _entries[name] = _Entry(value, held_bytes)
         _entries.move_to_end(name)
-        total = sum(size for _, size in _entries.values())
+        total = sum(entry.held_bytes for entry in _entries.values())
         while len(_entries) > MOST_ENTRIES or total > MOST_BYTES:
-            _, (_, size) = _entries.popitem(last=False)
-            total -= size
+            _, oldest = _entries.popitem(last=False)
+            total -= oldest.held_bytes
 
 
 def clear() -> None:

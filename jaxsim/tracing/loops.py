@@ -5,7 +5,7 @@ for ever, and hold up every other run.
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +18,14 @@ from jaxsim.tracing.flow import While
 from jaxsim.tracing.graph import Graph, call_in_place_of, mark_of, variables, with_each_equation
 
 _PATIENCE = 100_000
+"""How many idle trips in a row a loop may make."""
+
+
+class _Watched(NamedTuple):
+    state: list[Any]
+    """The loop's own."""
+    idle_trips: Array
+    """How many trips in a row have changed nothing that the condition reads, but for overflowed numbers."""
 
 
 def with_ending_loops(graph: Graph) -> Graph:
@@ -63,32 +71,33 @@ def _places_behind(jaxpr: Jaxpr, results: Any, size: int) -> set[int]:
 
 
 def _run_to_an_end(eqn: JaxprEqn, deciding: list[int], *args: Any) -> list[Any]:
+    """The results of a `while` equation whose state bears on its condition at the `deciding` places."""
     loop = While.of(eqn, args)
-    read = _places_behind(loop.condition.jaxpr, loop.condition.jaxpr.outvars, len(loop.first))
-    reads_only_floats = all(jnp.issubdtype(loop.first[place].dtype, jnp.inexact) for place in read)
+    tested = _places_behind(loop.condition.jaxpr, loop.condition.jaxpr.outvars, len(loop.first))
+    tests_only_floats = all(jnp.issubdtype(loop.first[place].dtype, jnp.inexact) for place in tested)
 
-    def goes_on(held: tuple[list[Any], Array]) -> Array:
-        state, idle_trips = held
-        return loop.goes_on(state) & (idle_trips < _PATIENCE)
+    def goes_on(watched: _Watched) -> Array:
+        return loop.goes_on(watched.state) & (watched.idle_trips < _PATIENCE)
 
-    def trip(held: tuple[list[Any], Array]) -> tuple[list[Any], Array]:
-        old, idle_trips = held
+    def trip(watched: _Watched) -> _Watched:
+        old, idle_trips = watched
         new = loop.trip(old)
-        if reads_only_floats:
-            is_idle = _has_overflowed([old[place] for place in read], [new[place] for place in read])
+        if tests_only_floats:
+            is_idle = _has_overflowed([old[place] for place in tested], [new[place] for place in tested])
             idle_trips = jnp.where(is_idle, idle_trips + 1, 0)
         is_endless = jnp.array([_is_same(old[place], new[place]) for place in deciding]).all()
-        return new, jnp.where(is_endless, _PATIENCE, idle_trips)
+        return _Watched(state=new, idle_trips=jnp.where(is_endless, _PATIENCE, idle_trips))
 
-    last, idle_trips = lax.while_loop(goes_on, trip, (loop.first, jnp.int32(0)))
-    return [_spoiled_if(idle_trips >= _PATIENCE, value) for value in last]
+    last = lax.while_loop(goes_on, trip, _Watched(state=loop.first, idle_trips=jnp.int32(0)))
+    return [_spoiled_if(last.idle_trips >= _PATIENCE, value) for value in last.state]
 
 
 def _has_overflowed(old: list[Array], new: list[Array]) -> Array:
     """Whether some of the new numbers are not finite, and the others are as they were."""
     is_any_lost = jnp.array([jnp.any(~jnp.isfinite(array)) for array in new]).any()
     pairs = zip(old, new, strict=True)
-    return is_any_lost & jnp.array([jnp.all((a == b) | ~jnp.isfinite(b)) for a, b in pairs]).all()
+    is_rest_unchanged = jnp.array([jnp.all((before == after) | ~jnp.isfinite(after)) for before, after in pairs]).all()
+    return is_any_lost & is_rest_unchanged
 
 
 def _is_same(old: Array, new: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import dis
 import functools
-import hashlib
 import inspect
 import sysconfig
 import types
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxsim.parts.base import Part
-from jaxsim.tracing.digests import array_digest
+from jaxsim.tracing.digests import array_digest, text_digest
 
 _LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 _MOST_ITEMS = 100
@@ -24,6 +23,7 @@ def _is_installed(function: types.FunctionType) -> bool:
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    """This code, and that of the functions defined within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
@@ -35,7 +35,7 @@ def _named_values(function: types.FunctionType) -> dict[str, Any]:
     values = dict(function.__kwdefaults__ or {})
     values |= {f"default {place}": value for place, value in enumerate(function.__defaults__ or ())}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if cell != types.CellType():
+        if cell != types.CellType():  # An empty cell is a variable that has no value yet.
             values[name] = cell.cell_contents
     if not _is_installed(function):
         names = {name for code in _codes(function.__code__) for name in code.co_names}
@@ -44,6 +44,7 @@ def _named_values(function: types.FunctionType) -> dict[str, Any]:
 
 
 def _contents(item: Any) -> list[Any]:
+    """What an object refers to directly, if it may lead to code."""
     if inspect.isfunction(item):
         return list(_named_values(item).values())
     if inspect.ismethod(item):
@@ -51,7 +52,9 @@ def _contents(item: Any) -> list[Any]:
     if isinstance(item, functools.partial):
         return [item.func, *item.args, *item.keywords.values()]
     if isinstance(item, dict | list | tuple):
-        return list(item.values() if isinstance(item, dict) else item) if len(item) <= _MOST_ITEMS else []
+        if len(item) > _MOST_ITEMS:
+            return []
+        return list(item.values() if isinstance(item, dict) else item)
     if isinstance(item, type | types.ModuleType) or not (callable(item) or isinstance(item, Part)):
         return []
     methods = [value for value in vars(type(item)).values() if inspect.isfunction(value) and not _is_installed(value)]
@@ -63,7 +66,8 @@ def reachable(root: Any) -> list[Any]:
     """The functions in `root`, and all that they refer to."""
     found, pending = {}, [root]
     while pending:
-        if id(item := pending.pop()) not in found:
+        item = pending.pop()
+        if id(item) not in found:
             found[id(item)] = item
             pending += _contents(item)
     return list(found.values())
@@ -84,7 +88,7 @@ def code_digest(root: Any) -> str:
             is_data = isinstance(value, int | float | np.number | np.ndarray) and np.asarray(value).dtype != object
             if is_data and name not in assigned:
                 words.append(array_digest(value))
-    return hashlib.sha256(" ".join(words).encode()).hexdigest()
+    return text_digest(" ".join(words))
 
 
 def _is_spelled_alike(argument: Any) -> bool:

@@ -24,6 +24,13 @@ class OpaqueError(Exception):
     """The user's code is used in a way that its stand-ins cannot follow."""
 
 
+class Constant(NamedTuple):
+    """An argument that is not traced. Its type keeps 1, 1.0 and True apart, which Python holds equal."""
+
+    kind: type
+    value: Hashable
+
+
 class Call(NamedTuple):
     """One call of a user's function, with the types of its traced arguments in place of their values."""
 
@@ -31,16 +38,17 @@ class Call(NamedTuple):
     structure: Any
     """That of the pair (args, kwargs)."""
     leaves: tuple[Any, ...]
+    """For each leaf of that pair, a `Constant` or the type of an array."""
     has_wide_types: bool
 
     @property
     def types(self) -> list[Any]:
-        return [leaf for leaf in self.leaves if isinstance(leaf, jax.core.ShapedArray)]
+        return [leaf for leaf in self.leaves if not isinstance(leaf, Constant)]
 
     def repeat(self, arrays: list[Any]) -> PyTree:
         """Make the call again, with these arrays for its traced arguments."""
         remaining = iter(arrays)
-        leaves = [next(remaining) if isinstance(leaf, jax.core.ShapedArray) else leaf for leaf in self.leaves]
+        leaves = [leaf.value if isinstance(leaf, Constant) else next(remaining) for leaf in self.leaves]
         args, kwargs = self.structure.unflatten(leaves)
         with jax.enable_x64(self.has_wide_types):
             return self.function(*args, **kwargs)
@@ -81,7 +89,8 @@ class StandIn:
         log = _log.get()
         leaves, structure = jax.tree.flatten((args, kwargs))
         try:
-            log.calls[Call(self, structure, tuple(map(_noted, leaves)), jax.config.jax_enable_x64)] = None
+            call = Call(self, structure, tuple(map(_noted, leaves)), has_wide_types=jax.config.jax_enable_x64)
+            log.calls[call] = None
         except OpaqueError:
             log.is_complete = False
         return log.functions[self._place](*args, **kwargs)
@@ -95,17 +104,18 @@ class StandIn:
             raise AttributeError(name)
         log = _log.get()
         value = getattr(log.functions[self._place], name)
-        log.is_complete = False
+        log.is_complete = False  # The attribute may change, and no call would show it.
         return value
 
 
 def _noted(argument: Any) -> Hashable:
+    """What a `Call` keeps of one leaf of its arguments."""
     if isinstance(argument, jax.core.Tracer):
         return jax.typeof(argument)
     if type(argument) in _PLAIN_VALUES or isinstance(argument, StandIn | np.generic):
-        return argument
+        return Constant(type(argument), argument)
     if inspect.isfunction(argument):  # Optax is handed the loss, and as a rule ignores it.
-        return _not_to_be_called
+        return Constant(type(argument), _not_to_be_called)
     raise OpaqueError
 
 
@@ -127,22 +137,26 @@ class Separated:
         self.functions: list[Callable[..., Any]] = []
         self._words: list[Hashable] = []
         self.settings = self._copy(settings)
-        self.name = tuple(self._words)
+        self.form = tuple(self._words)
         """Equal for settings that differ only in what the functions compute."""
 
     def _copy(self, node: Any) -> Any:
-        self._words.append(type(node))
-        if isinstance(node, Part) and _is_ours(type(node)):
-            self._words.extend(_class_attributes(type(node)))
+        """A node of the settings with its stand-ins. All else about it is added to the words of the form."""
+        kind = type(node)
+        self._words.append(kind)
+        if isinstance(node, Part) and _is_our_module(kind.__module__):
+            self._words.extend(_class_flags(kind))
             part = copy.copy(node)
             vars(part).update(self._copy(vars(node)))
             return part
-        if type(node) is dict:
+        if kind is dict:
             self._words.append(repr(list(node)))
             return {key: self._copy(value) for key, value in node.items()}
-        if type(node) in (list, tuple) or _is_bare_named_tuple(type(node)):
+        if kind in (list, tuple):
             self._words.append(len(node))
-            return getattr(node, "_make", type(node))([self._copy(item) for item in node])
+            return kind(map(self._copy, node))
+        if _is_bare_named_tuple(kind):
+            return node._make(map(self._copy, node))
         return self._copy_leaf(node)
 
     def _copy_leaf(self, leaf: Any) -> Any:
@@ -150,7 +164,7 @@ class Separated:
             self._words.append(repr(leaf))
         elif isinstance(leaf, np.ndarray | np.generic | jax.Array) and leaf.dtype != object:
             self._words.append(array_digest(leaf))
-        elif isinstance(leaf, jax.ShapeDtypeStruct) or _is_our_function(leaf):
+        elif isinstance(leaf, jax.ShapeDtypeStruct) or _is_our_fixed_function(leaf):
             self._words.append(leaf)
         elif callable(leaf) and not isinstance(leaf, type) and jax.tree_util.all_leaves([leaf]):
             self._words.append(_outward_form(leaf))
@@ -163,27 +177,36 @@ class Separated:
 
 def is_plain_tree(structure: Any) -> bool:
     """Whether a pytree with this structure is made and taken apart without any of the user's code."""
-    kind, _ = structure.node_data() or (type(None), None)
+    if structure.node_data() is None:  # A leaf.
+        return True
+    kind, _ = structure.node_data()
     is_plain = kind in (type(None), dict, list, tuple) or _is_bare_named_tuple(kind)
     return is_plain and all(map(is_plain_tree, structure.children()))
 
 
-def _is_ours(item: Any) -> bool:
-    return (item.__module__ or "").startswith("jaxsim.")
+def _is_our_module(name: str) -> bool:
+    return name.startswith("jaxsim.")
 
 
-def _class_attributes(kind: type) -> Iterator[Hashable]:
-    """The methods and flags of one of our classes, any of which a user may have replaced."""
+def _is_our_function(function: Any) -> bool:
+    """`functools.wraps` copies `__module__`, so the globals say where a function was written."""
+    return _is_our_module(function.__globals__.get("__name__", ""))
+
+
+def _is_our_fixed_function(leaf: Any) -> bool:
+    """Whether this is a function of ours that can hold nothing of the user's."""
+    return inspect.isfunction(leaf) and _is_our_function(leaf) and not leaf.__closure__ and not leaf.__defaults__
+
+
+def _class_flags(kind: type) -> Iterator[Hashable]:
+    """The flags of one of our classes, which a user may have changed. One with a method of theirs is opaque."""
     for owner in kind.__mro__[:-1]:
         for name, value in vars(owner).items():
-            if inspect.isfunction(value) and not name.startswith("__") and not _is_ours(value):
+            is_generated = name.startswith("__") and name != "__call__"  # By dataclasses.
+            if inspect.isfunction(value) and not is_generated and not _is_our_function(value):
                 raise OpaqueError
             if isinstance(value, int | float):
                 yield value
-
-
-def _is_our_function(leaf: Any) -> bool:
-    return inspect.isfunction(leaf) and _is_ours(leaf) and not leaf.__closure__ and not leaf.__defaults__
 
 
 def _is_bare_named_tuple(kind: type) -> bool:

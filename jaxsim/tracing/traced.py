@@ -39,7 +39,8 @@ class Traced:
     def reads(self, *like: PyTree) -> tuple[PyTree, ...]:
         """For each leaf of the arguments, whether the results or the effects depend on it."""
         jaxpr = self.graph.jaxpr
-        used = set(variables([*jaxpr.outvars, *(atom for eqn in live_equations(jaxpr) for atom in eqn.invars)]))
+        operands = [atom for eqn in live_equations(jaxpr) for atom in eqn.invars]
+        used = set(variables([*jaxpr.outvars, *operands]))
         arguments = self.graph.inputs[len(self.graph.consts) :]
         return jax.tree.unflatten(jax.tree.structure(like), [var in used for var in arguments])
 

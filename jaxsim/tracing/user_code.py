@@ -56,24 +56,31 @@ def new_reading() -> Iterator[None]:
 
 def read_afresh(trace: Callable[[], Result], dtype: Any) -> Result:
     """Call `trace`, which traces a user's code for this float dtype, with nothing taken from an earlier day."""
-    for _ in range(2):
-        with new_reading():
-            result = trace()
-        if not _has_stale_data(result.graphs, is_wide=dtype == np.float64):
-            return result
-        del result
-        kept.clear()
-        jax.clear_caches()
-        gc.collect()
+    if (result := _read_unless_stale(trace, dtype)) is not None:
+        return result
+    # JAX's copy of an array lasts for as long as any traced program refers to it.
+    kept.clear()
+    jax.clear_caches()
+    gc.collect()
+    if (result := _read_unless_stale(trace, dtype)) is not None:
+        return result
     raise ValueError(
         "JAX holds an outdated or rounded copy of a NumPy array that your function reads, since a jaxpr or a "
         "lowered function of yours still refers to it. Delete that, or let the function read a copy of the array."
     )
 
 
+def _read_unless_stale(trace: Callable[[], Result], dtype: Any) -> Result | None:
+    with new_reading():
+        result = trace()
+    return None if _has_stale_data(result.graphs, is_wide=dtype == np.float64) else result
+
+
 def _has_stale_data(graphs: Sequence[Graph], *, is_wide: bool) -> bool:
+    """Whether the programs hold a copy of a NumPy array that JAX made earlier, and that differs from the array."""
     arrays = [const for graph in graphs for const in all_constants(graph) if isinstance(const, np.ndarray)]
-    shapes = {array.shape for array in arrays if not (is_wide and array.dtype in _NEVER_CONVERTED)}
+    may_be_copies = [array for array in arrays if not (is_wide and array.dtype in _NEVER_CONVERTED)]
+    shapes = {array.shape for array in may_be_copies}
     if not shapes:
         return False
     # JAX finds its copies through weak references to their sources, and so can we.
@@ -87,17 +94,21 @@ def _is_stale(source: np.ndarray, in_use: list[np.ndarray]) -> bool:
     for copy in Graph.trace(lambda: [source]).consts:
         fresh = source.astype(jax.dtypes.canonicalize_dtype(source.dtype), copy=False)
         is_used = any(np.may_share_memory(copy, array) for array in in_use)
-        if is_used and (copy.dtype != fresh.dtype or not np.array_equal(copy, fresh, equal_nan=True)):
+        if not is_used:
+            continue
+        if copy.dtype != fresh.dtype or not np.array_equal(copy, fresh, equal_nan=True):
             return True
     return False
 
 
 @contextlib.contextmanager
 def explained_tracing() -> Iterator[None]:
+    """Reword JAX's errors about code that it cannot trace, with what to do instead."""
     try:
         yield
     except (TypeError, jax.errors.JAXIndexError) as error:
-        if type(error) is TypeError and "converted to Python scalars" not in str(error):
+        is_about_tracing = type(error) is not TypeError or "converted to Python scalars" in str(error)
+        if not is_about_tracing:
             raise
         raise TypeError(
             f"JAX cannot trace the objective, a record or the method: {str(error).splitlines()[0].rstrip('.')}. "
