@@ -192,6 +192,20 @@ def test_a_folder_holds_its_checkpoint(name, tmp_path):
     assert done(Path(f"{tmp_path}{name}") / "checkpoint.npz") == 2
 
 
+@pytest.mark.slow
+def test_after_an_upgrade_an_objective_that_changed_only_near_the_minimum_is_refused(tmp_path, monkeypatch):
+    def job(objective, steps):
+        return js.simulate(HALVING, objective, 8.0, runs=2, steps=steps, checkpoint=tmp_path)
+
+    job(square, steps=9)
+    monkeypatch.setattr(js, "__version__", "99")
+    with pytest.raises(js.CheckpointError, match="other values where the runs stand"):
+        job(lambda x: square(x) + 0.01 * (x < 0.5), steps=10)
+    assert job(square, steps=60)["moves"][0] == 60
+    monkeypatch.setattr(js, "__version__", "100")  # Rounding is all that is left of the value, and it may differ.
+    assert job(lambda x: square(x) + 1e-16, steps=61)["moves"][0] == 61
+
+
 @pytest.mark.filterwarnings("ignore::jaxsim.SpeedWarning")
 def test_a_changed_callback_is_refused_even_if_its_first_steps_are_the_same(tmp_path):
     settings = {"floor": 0.0}

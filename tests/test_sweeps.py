@@ -70,6 +70,35 @@ def test_points_that_share_a_program_share_a_group_and_keep_their_numbers(points
         assert group.columns["method.step_size"].values.tolist() == [1, 2, 3]
 
 
+class Doubled(js.Gain):
+    eps: float
+
+    def __post_init__(self):
+        vars(self)["twice"] = 2 * self.eps
+
+
+@pytest.mark.parametrize(
+    ("sweep", "expected"),
+    [
+        ({"objective.sigma": [0.1, 0.2, 0.3]}, [[0, 1, 2]]),
+        ({"objective.correlation": [0.5, 0.0, 0.9]}, [[0, 2], [1]]),  # At its default, it leaves the program.
+        ({"objective.config.a": [1.0, 2.0, 3.0]}, [[0, 1, 2]]),
+        ({"objective.config.k": [1, 2, 1]}, [[0, 2], [1]]),
+        ({"theta0": [np.ones(2), np.ones(3), np.zeros(2)]}, [[0, 2], [1]]),
+        ({"method.gain.eps": [0.1, 0.2, 0.1]}, [[0, 2], [1]]),  # Another number is derived from it.
+    ],
+)
+def test_a_number_that_changes_more_than_itself_starts_a_group(sweep, expected):
+    objective = js.Noisy(js.Objective(lambda x, config: square(x), config={"a": 1.0, "k": 1}), 0.1)
+    setup = Setup(js.SPSA2(0.1, Doubled(0.1), js.Uniform()), objective, np.ones(2), {})
+    groups = make_groups(setup, read_axes(sweep))
+    assert [group.indices[0].tolist() for group in groups] == expected
+    (values,) = sweep.values()
+    for group in groups:
+        for column in group.columns.values():
+            np.testing.assert_array_equal(column.values, [values[index] for index in group.indices[0]])
+
+
 @pytest.mark.slow
 def test_a_sweep_over_the_dimension_is_padded_and_has_one_checkpoint(tmp_path):
     problems = {d: (js.Quadratic.isotropic(d), np.ones(d)) for d in (3, 1)}

@@ -37,16 +37,19 @@ class Axis:
         if self.labels is not None:  # The attribute tells whole numbers from the positions of swept arrays.
             coords[self.name] = (self.name, np.array(self.labels), {"labels": "given"})
         for path, values in self.values.items():
-            name, numbers = storable(path), _stacked(values)
-            has_own_labels = name == self.name and self.labels is not None
-            if numbers is None:
-                if not has_own_labels:
-                    coords[name] = (self.name, _descriptions(values))
-            elif numbers.size == len(self):
-                coords[f"{name}.values" if has_own_labels else name] = (self.name, numbers.ravel())
-            else:
-                coords[f"{name}.values"] = ([self.name, *(f"{name}.dim{i}" for i in range(numbers.ndim - 1))], numbers)
+            coords |= self._coordinates_of(storable(path), values)
         return coords
+
+    def _coordinates_of(self, name: str, values: list[Any]) -> dict[str, Any]:
+        """Those that show the values of one path."""
+        is_name_taken = name == self.name and self.labels is not None
+        numbers = _stacked(values)
+        if numbers is None:
+            return {} if is_name_taken else {name: (self.name, _descriptions(values))}
+        if numbers.size == len(self):
+            return {f"{name}.values" if is_name_taken else name: (self.name, numbers.ravel())}
+        own_dims = [f"{name}.dim{i}" for i in range(numbers.ndim - 1)]
+        return {f"{name}.values": ([self.name, *own_dims], numbers)}
 
 
 def storable(name: str) -> str:
@@ -66,12 +69,17 @@ def _stacked(values: list[Any]) -> np.ndarray | None:
         return np.array(values)
     if not all(map(is_numeric, values)):
         return None
-    leaves = list(map(jax.tree.leaves, values))
-    rows = [own[0] if len(own) == 1 else np.concatenate(list(map(np.ravel, own))) for own in leaves]
+    rows = list(map(_as_one_array, values))
     return np.array(rows) if len(set(map(np.shape, rows))) == 1 else None
 
 
+def _as_one_array(value: Any) -> Any:
+    leaves = jax.tree.leaves(value)
+    return leaves[0] if len(leaves) == 1 else np.concatenate([np.ravel(leaf) for leaf in leaves])
+
+
 def _descriptions(values: list[Any]) -> np.ndarray:
+    """A text for each value. One that repeats an earlier text is numbered."""
     seen, labels = collections.Counter[str](), []
     for value in values:
         text = value if isinstance(value, str) else describe(value)
@@ -81,31 +89,43 @@ def _descriptions(values: list[Any]) -> np.ndarray:
 
 
 def read_axes(sweep: Any) -> list[Axis]:
+    """An axis for each key of the user's `sweep`."""
     if not isinstance(sweep, Mapping):
         raise TypeError("sweep must be a dict, such as {'method.gain.eps': [0.05, 0.1]}.")
     return [_read_axis(key, points) for key, points in sweep.items()]
 
 
 def _read_axis(key: Any, points: Any) -> Axis:
-    labels = _checked_labels(key, list(points)) if isinstance(points, Mapping) else None
-    if labels is not None:
+    labels = None
+    if isinstance(points, Mapping):
+        labels = _checked_labels(key, list(points))
         points = list(points.values())
-    refuse_masks(f"sweep[{key!r}]", points)
-    if is_table(points):  # Iterating over a DataFrame would give its column labels.
-        points = np.asarray(points)
-    if isinstance(points, str) or not np.iterable(points) or not (points := list(points)):
-        raise ValueError(f"sweep[{key!r}] must be a list of at least one value, or a dict of values by label.")
+    points = _listed(key, points)
     if not isinstance(key, tuple):
         key, points = (key,), [(point,) for point in points]
-    if len(set(key)) < len(key) or any(not np.iterable(point) or len([*point]) != len(key) for point in points):
+    has_repeated_path = len(set(key)) < len(key)
+    if has_repeated_path or not all(np.iterable(point) and len([*point]) == len(key) for point in points):
         raise ValueError(f"sweep[{key!r}] must be a list of tuples, each with one value for each of {len(key)} paths.")
     if not all(isinstance(path, str) for path in key):
         raise TypeError(f"A sweep's key must be a path, such as 'method.gain.eps', or a tuple of paths, not {key!r}.")
-    columns = zip(key, zip(*points, strict=True), strict=True)
-    return Axis({path: [_plain(path, value) for value in column] for path, column in columns}, labels)
+    values = {}
+    for path, column in zip(key, zip(*points, strict=True), strict=True):
+        values[path] = [_plain(path, value) for value in column]
+    return Axis(values, labels)
+
+
+def _listed(key: Any, points: Any) -> list[Any]:
+    refuse_masks(f"sweep[{key!r}]", points)
+    if is_table(points):  # Iterating over a DataFrame would give its column labels.
+        points = np.asarray(points)
+    listed = list(points) if np.iterable(points) and not isinstance(points, str) else []
+    if not listed:
+        raise ValueError(f"sweep[{key!r}] must be a list of at least one value, or a dict of values by label.")
+    return listed
 
 
 def _checked_labels(key: Any, labels: list[Any]) -> list[Any]:
+    """Labels are all numbers, or all texts."""
     if all(isinstance(label, int | float | np.number) for label in labels):
         return labels
     texts = [str(label) for label in labels]

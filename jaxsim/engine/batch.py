@@ -1,4 +1,8 @@
-"""Some runs of one group on one back end: this process's tiles, and what they have gathered."""
+"""Some runs of one group on one back end: this process's tiles, and what they have gathered.
+
+A *lane* is one run at one point of the sweep, and a *tile* is the lanes of one compiled call. A lane's *carry* is all
+that it keeps between ticks. A call takes a tile through some *legs*, each of which ends at a sample or with the call.
+"""
 
 import dataclasses
 import functools
@@ -32,42 +36,42 @@ class Snapshot:
 
 
 class Batch:
+    """It is compiled, then begun or restored, and then advanced tile by tile. The driver does that."""
+
     def __init__(self, plan: Plan, runs: range, kind: type[Backend], devices: Sequence[Any]) -> None:
         self.plan, self.runs, self.devices = plan, runs, devices
         program = plan.program
-        workload = Workload(
-            points=plan.group.size,
-            runs=len(runs),
-            shared_numbers=sum(number.size for number in plan.numbers.values()),
-            swept_bytes=size_in_bytes([plan.numbers[path] for path in plan.group.columns]),
-            devices=devices,
-            processes=jax.process_count(),
-            numbers=tuple(without_start(plan.numbers)),
-            swept=tuple(plan.group.columns),
-        )
-        self.backend, self._beginning = kind(program, workload), Beginning(program)
+        self.backend = kind(program, _workload(plan, runs, devices))
+        self._beginning = Beginning(program)
         self.tiling = self.backend.tiling
         self.tiles = hosts.share(self.tiling.tiles)
+        """Those of this process."""
         self.rows = np.cumsum([0, *map(len, self.tiles)])
-        """Where each tile's lanes begin among this process's."""
+        """Where each tile's lanes begin among this process's. The last entry is their number."""
+
         self.done = 0
+        """The tick that every lane has reached."""
         self.is_sampled = False
         """Whether the samples up to `done` are taken. They are not before the first call."""
         self.carries: list[Arrays] = []
+        """By tile, at `done`."""
         self.lane_ticks = [0] * len(self.tiles)
-        """By tile, for the progress bar. It runs ahead of `done`."""
+        """By tile, the ticks of all its lanes together, for the progress bar. It runs ahead of `done`."""
         self._paces = [Pace(self.tiling.stretch) for _ in self.tiles]
+
         self.ticks = {name: _distinct(stops) for name, stops in plan.stops.items()}
+        """By sampled record, the ticks at which it is sampled, each once."""
         self._all_ticks = np.unique(np.concatenate([np.zeros(0, np.int64), *self.ticks.values()]))
         self.traces = {
             name: np.empty((self.rows[-1], len(self.ticks[name]), *sample.shapes.shape), sample.shapes.dtype)
             for name, sample in program.samples.items()
         }
+        # A record that outlives a divergence can still be sampled after every run has diverged.
+        self._may_end_early = not any(plan.setup.record[name].outlives_divergence for name in program.samples)
+
         varying = plan.group.columns.keys() | plan.per_run.keys()
         unvarying = {path: number for path, number in plan.numbers.items() if path not in varying}
         self._on_device = {device: jax.device_put((program.constants, unvarying), device) for device in devices}
-        # A record that outlives a divergence can still be sampled after every run has diverged.
-        self._may_end_early = not any(plan.setup.record[name].outlives_divergence for name in program.samples)
 
     @property
     def is_finished(self) -> bool:
@@ -89,31 +93,37 @@ class Batch:
         return self.devices[index % len(self.devices)]
 
     def _padded(self, tile: range) -> np.ndarray:
+        """A tile's lanes, with the last repeated up to the width of a call."""
         return np.minimum(tile.start + np.arange(self.tiling.width), tile.stop - 1)
 
     def inputs(self, tile: range, device: Any) -> Inputs:
+        """The numbers and the keys of a tile's lanes."""
         points, places = np.divmod(self._padded(tile), len(self.runs))
-        runs, (constants, shared) = self.runs.start + places, self._on_device[device]
+        runs = self.runs.start + places
+        constants, shared = self._on_device[device]
         if self.tiling.one_point:
             first = self.plan.varying(points[:1], runs[:1])
             shared = shared | {path: first[path][0, ...] for path in self.plan.group.columns}
-            own = self.plan.varying(points, runs, only_starts=True)
-        else:
-            own = self.plan.varying(points, runs)
+        own = self.plan.varying(points, runs, only_starts=self.tiling.one_point)
         return Inputs(constants, shared, own, streams.run_words(self.plan.request.seed, runs))
 
     def begin_tile(self, index: int) -> Arrays:
-        inputs = self.inputs(self.tiles[index], self._device(index))
-        return self._beginning(self._device(index), inputs)
+        """A tile's first carry."""
+        device = self._device(index)
+        return self._beginning(device, self.inputs(self.tiles[index], device))
 
     def restore(self, snapshot: Snapshot) -> None:
+        """Take this process's lanes from a snapshot of all."""
         self.done, self.is_sampled = snapshot.done, snapshot.done > 0
-        self.carries = [{name: a[self._padded(tile)] for name, a in snapshot.carry.items()} for tile in self.tiles]
+        self.carries = []
+        for lanes in map(self._padded, self.tiles):
+            self.carries.append({name: array[lanes] for name, array in snapshot.carry.items()})
         self.lane_ticks = [self.done * len(tile) for tile in self.tiles]
         for name, saved in snapshot.traces.items():
             self.traces[name][:, : saved.shape[1]] = saved[hosts.lanes_of(self.tiles)]
 
     def snapshot(self) -> Snapshot:
+        """The lanes of all processes, each of which must call this."""
         carry = {name: np.empty((self.rows[-1], *like.shape), like.dtype) for name, like in self._like.items()}
         for first, tile, pieces in zip(self.rows, self.tiles, self.carries, strict=False):
             for name, whole in carry.items():
@@ -129,7 +139,8 @@ class Batch:
     def advance_tile(self, index: int, end: int, stop: threading.Event) -> Arrays:
         """A tile's carry at tick `end`. It means nothing if `stop` was set meanwhile."""
         tile, device, carry = self.tiles[index], self._device(index), self.carries[index]
-        inputs, rows = _for_steps(self.inputs(tile, device)), slice(*self.rows[index : index + 2])
+        inputs = _for_steps(self.inputs(tile, device))
+        rows = slice(self.rows[index], self.rows[index + 1])
         taken = {name: self._samples_taken(ticks) for name, ticks in self.ticks.items()}
         for schedule in self._schedules(end, self._paces[index]):
             if stop.is_set():
@@ -149,19 +160,22 @@ class Batch:
 
     def _schedules(self, end: int, pace: Pace) -> Iterator[Schedule]:
         """The calls that lead from `done` to `end`. One ends with its stretch, or once its buffers are full."""
-        done, place = self.done, self._samples_taken(self._all_ticks)
-        last_place = self._all_ticks.searchsorted(end, "right")
-        while done < end or place < last_place:
+        done = self.done
+        next_sample = self._samples_taken(self._all_ticks)
+        samples_by_the_end = self._all_ticks.searchsorted(end, "right")
+        while done < end or next_sample < samples_by_the_end:
             limit = min(pace.begin(done), end)
-            within = self._all_ticks[place : place + self.tiling.stops]
-            stops = within[: within.searchsorted(limit, "right")]
-            has_last_leg = len(stops) < self.tiling.stops and limit not in stops[-1:]
-            lasts = np.append(stops, limit) if has_last_leg else stops
+            fitting = self._all_ticks[next_sample : next_sample + self.tiling.stops]
+            stops = fitting[: fitting.searchsorted(limit, "right")]
+            has_spare_leg = len(stops) < self.tiling.stops
+            ends_at_limit = len(stops) > 0 and stops[-1] == limit
+            lasts = np.append(stops, limit) if has_spare_leg and not ends_at_limit else stops
             wanted = {name: _is_among(stops, ticks) for name, ticks in self.ticks.items()}
             yield self.schedule(done, lasts, wanted)
             if self.tiling.is_paced:
                 pace.note(int(lasts[-1]) - done)
-            done, place = int(lasts[-1]), place + len(stops)
+            done = int(lasts[-1])
+            next_sample += len(stops)
 
     def schedule(self, done: int, lasts: Any, wanted: Arrays) -> Schedule:
         """Legs from `done` to each of these ticks in turn. Samples that `wanted` leaves out are not taken."""
@@ -172,8 +186,12 @@ class Batch:
             return array
 
         firsts = np.append(done, lasts)[:-1] + 1
-        flags = {name: padded(wanted.get(name, []), False, bool) for name in self.ticks}
-        return Schedule(np.int64(len(lasts)), padded(firsts, 1, np.int64), padded(lasts, 0, np.int64), flags)
+        return Schedule(
+            legs=np.int64(len(lasts)),
+            firsts=padded(firsts, 1, np.int64),  # An unused leg goes from 1 to 0, and so takes no step.
+            lasts=padded(lasts, 0, np.int64),
+            wanted={name: padded(wanted.get(name, []), False, bool) for name in self.ticks},
+        )
 
     def first_lanes(self, count: int) -> tuple[Inputs, Arrays]:
         """The inputs and the first carry of up to so many lanes, spread over the first tile."""
@@ -197,7 +215,21 @@ class Batch:
         return after.carry["state.x"][0]
 
 
+def _workload(plan: Plan, runs: range, devices: Sequence[Any]) -> Workload:
+    return Workload(
+        points=plan.group.size,
+        runs=len(runs),
+        shared_numbers=sum(number.size for number in plan.numbers.values()),
+        swept_bytes=size_in_bytes([plan.numbers[path] for path in plan.group.columns]),
+        devices=devices,
+        processes=jax.process_count(),
+        numbers=tuple(without_start(plan.numbers)),
+        swept=tuple(plan.group.columns),
+    )
+
+
 def _for_steps(inputs: Inputs) -> Inputs:
+    """Without the numbers of theta0, which only the beginning takes."""
     return inputs._replace(shared=without_start(inputs.shared), own=without_start(inputs.own))
 
 
@@ -211,5 +243,6 @@ def _is_among(some: np.ndarray, ticks: np.ndarray) -> np.ndarray:
 
 
 def _at_legs(samples: np.ndarray, legs: np.ndarray) -> np.ndarray:
+    """Of one call's samples, (lane, leg, …), those of some legs."""
     are_first_legs = len(legs) and legs[-1] == len(legs) - 1  # Then a view will do.
     return samples[:, : len(legs)] if are_first_legs else samples[:, legs]

@@ -27,7 +27,24 @@ _told: set[tuple[str, str]] = set()
 
 
 class SpeedWarning(UserWarning):
-    """A fast back end could not run a program, so a slower one did. The result is as right."""
+    """A fast back end could not run a program, so a slower one did. The result is as right.
+
+    It is given once for each program and reason. To avoid it, name the slower back end with `backend=`.
+
+    Example:
+        An objective that calls back into Python runs on the reference back end:
+
+        >>> import warnings
+        >>> import jax
+        >>> import jaxsim as js
+        >>> import numpy as np
+        >>> def loss(theta):
+        ...     return jax.pure_callback(np.square, theta, theta, vmap_method="sequential")
+        >>> with warnings.catch_warnings(action="ignore", category=js.SpeedWarning):
+        ...     result = js.simulate(js.SPSA2(0.1, 0.1, js.Uniform()), loss, 1.0, runs=2, steps=3)
+        >>> result.attrs["backend"]
+        'reference'
+    """
 
 
 class Job(NamedTuple):
@@ -35,6 +52,14 @@ class Job(NamedTuple):
 
     plan: Plan
     runs: range
+
+
+class _Setback(NamedTuple):
+    """A back end failed at a job, and the user should hear why."""
+
+    job: int
+    backend: type[Backend]
+    reason: str
 
 
 def check_backend(backend: Any) -> None:
@@ -51,7 +76,7 @@ def make_batches(jobs: list[Job], backend: str, devices: Sequence[Any]) -> list[
     """A compiled batch for each job. Only "auto" falls back: a back end that was named runs or raises."""
     *hopeful, last = fastest_first(devices[0]) if backend == "auto" else [BACKENDS[backend]]
     batches: dict[int, Batch] = {}
-    setbacks: list[tuple[int, type[Backend], str]] = []
+    setbacks: list[_Setback] = []
     for kind in (*hopeful, last):
         waiting = [index for index in range(len(jobs)) if index not in batches]
         prepare = _prepared if kind is last else _attempt
@@ -60,10 +85,10 @@ def make_batches(jobs: list[Job], backend: str, devices: Sequence[Any]) -> list[
             has_failed_anywhere = hosts.any_of(isinstance(outcome, Exception))
             if isinstance(outcome, Batch) and not has_failed_anywhere:
                 batches[index] = outcome
-            elif not isinstance(outcome, UncoveredError):
-                setbacks.append((index, kind, _reason(outcome)))
-    for index, kind, reason in setbacks:
-        _tell_once(batches[index], kind, reason)
+            elif not isinstance(outcome, UncoveredError):  # Many programs are beyond a kernel, which is no news.
+                setbacks.append(_Setback(index, kind, _reason(outcome)))
+    for setback in setbacks:
+        _tell_once(batches[setback.job], setback.backend, setback.reason)
     return [batches[index] for index in range(len(jobs))]
 
 
@@ -93,12 +118,14 @@ def _reason(outcome: Batch | Exception) -> str:
 
 
 def _tell_once(batch: Batch, failed: type[Backend], reason: str) -> None:
-    if (occasion := (digest(batch.plan.program.step.graph, consts=False), reason)) not in _told:
-        _told.add(occasion)
-        name = batch.backend.name
-        warnings.warn(
-            f"The {failed.name} back end cannot run this program ({reason}), so the slower {name} back end does. "
-            f"The result is the same. Pass backend={name!r} to choose it yourself.",
-            SpeedWarning,
-            stacklevel=4,
-        )
+    occasion = (digest(batch.plan.program.step.graph, consts=False), reason)
+    if occasion in _told:
+        return
+    _told.add(occasion)
+    name = batch.backend.name
+    warnings.warn(
+        f"The {failed.name} back end cannot run this program ({reason}), so the slower {name} back end does. "
+        f"The result is the same. Pass backend={name!r} to choose it yourself.",
+        SpeedWarning,
+        stacklevel=4,  # The caller of `simulate`.
+    )

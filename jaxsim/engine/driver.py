@@ -17,11 +17,16 @@ from jaxsim.engine import hosts
 from jaxsim.engine.batch import Batch
 from jaxsim.engine.threads import run_all
 from jaxsim.host import shows_progress
+from jaxsim.parts.names import Arrays
 
 _ROUND_SECONDS = 2.0
 """With a checkpoint, all tiles meet about this often. An interruption saves their last meeting."""
 _MOST_GROWTH = 4
 """How many times longer a round may be than the one before."""
+_LEAST_SECONDS = 1e-4
+"""A coarse clock may show no time at all for a round."""
+Report = Callable[[], None]
+"""Brings the progress bar up to date."""
 
 
 def begin(batches: list[Batch]) -> None:
@@ -37,50 +42,60 @@ def drive(batches: list[Batch], save: Callable[[], None] | None, every: float, p
     stop = threading.Event()
     with _bar(batches, progress) as bar:
 
-        def tick() -> None:
+        def report() -> None:
             bar.update(_progress(batches) - bar.n)
 
         if save is None and jax.process_count() == 1:
-            advance(batches, [batch.plan.length for batch in batches], stop, tick)
+            advance(batches, [batch.plan.length for batch in batches], stop, report)
             return
         with _deferred_signals(stop):
-            _run_in_rounds(batches, save or (lambda: None), every, stop, tick)
+            _run_in_rounds(batches, save or (lambda: None), every, stop, report)
 
 
-def advance(batches: list[Batch], ends: list[int], stop: threading.Event, tick: Callable[[], None]) -> bool:
+def advance(batches: list[Batch], ends: list[int], stop: threading.Event, report: Report) -> bool:
     """Bring each batch to its end tick. If `stop` is set meanwhile, return False and keep nothing."""
     end_of = dict(zip(batches, ends, strict=True))
-    carries = _for_each_tile(batches, lambda batch, index: batch.advance_tile(index, end_of[batch], stop), stop, tick)
+
+    def advance_tile(batch: Batch, index: int) -> Arrays:
+        return batch.advance_tile(index, end_of[batch], stop)
+
+    carries = _for_each_tile(batches, advance_tile, stop=stop, report=report)
     if hosts.any_of(stop.is_set()):
         return False
     for batch, own in zip(batches, carries, strict=True):
-        batch.carries, batch.done, batch.is_sampled = own, end_of[batch], True
+        batch.carries = own
+        batch.done = end_of[batch]
+        batch.is_sampled = True
     return True
 
 
-def _for_each_tile(batches: list[Batch], work: Callable[[Batch, int], Any], *signals: Any) -> list[list[Any]]:
-    """By batch, what `work` gives for each of its tiles. All the tiles share one set of threads."""
+def _for_each_tile(batches: list[Batch], work: Callable[[Batch, int], Any], **options: Any) -> list[list[Any]]:
+    """By batch, what `work` gives for each of its tiles. They share one set of threads, with `run_all`'s options."""
     tasks = [functools.partial(work, batch, index) for batch in batches for index in range(len(batch.tiles))]
     threads = max((batch.backend.workload.threads for batch in batches), default=1)
-    results = iter(run_all(tasks, threads, *signals))
+    results = iter(run_all(tasks, threads, **options))
     return [list(itertools.islice(results, len(batch.tiles))) for batch in batches]
 
 
 def _run_in_rounds(
-    batches: list[Batch], save: Callable[[], None], every: float, stop: threading.Event, tick: Callable[[], None]
+    batches: list[Batch], save: Callable[[], None], every: float, stop: threading.Event, report: Report
 ) -> None:
-    saved_at, stretches, is_saved = time.monotonic(), 1, True
+    """Advance all tiles by a round of some stretches at a time. Between rounds they agree, and can be saved."""
+    stretches = 1
+    saved_at, is_saved = time.monotonic(), True
     while unfinished := [batch for batch in batches if not batch.is_finished]:
         began = time.monotonic()
         if hosts.was_told_to_stop():
             signal.raise_signal(signal.SIGTERM)
-        if not advance(unfinished, [_round_end(batch, stretches) for batch in unfinished], stop, tick):
+        ends = [_round_end(batch, stretches) for batch in unfinished]
+        if not advance(unfinished, ends, stop, report):
             break
         now, is_saved = time.monotonic(), False
-        took, waited = hosts.everyones([now - began, now - saved_at]).max(axis=0)
-        wanted = stretches * min(every, _ROUND_SECONDS) / max(took, 1e-4)
-        stretches = int(np.clip(wanted, 1, _MOST_GROWTH * stretches))
-        if waited >= every:
+        # All processes go by the slowest one's times, so that they decide alike.
+        round_seconds, unsaved_seconds = hosts.everyones([now - began, now - saved_at]).max(axis=0)
+        fitting = stretches * min(every, _ROUND_SECONDS) / max(round_seconds, _LEAST_SECONDS)
+        stretches = int(np.clip(fitting, 1, _MOST_GROWTH * stretches))
+        if unsaved_seconds >= every:
             save()
             saved_at, is_saved = time.monotonic(), True
     if not is_saved:
@@ -125,8 +140,11 @@ def _deferred_signals(stop: threading.Event) -> Iterator[None]:
         received.append(number)
         stop.set()
 
-    numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-    earlier = {n: signal.signal(n, note) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
+    earlier = {}
+    if threading.current_thread() is threading.main_thread():  # No other may set a handler.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):  # None is a handler that Python did not set.
+                earlier[number] = signal.signal(number, note)
     try:
         yield
     finally:

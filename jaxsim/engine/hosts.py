@@ -16,19 +16,26 @@ def is_first() -> bool:
 
 
 def share(tiles: list[range], process: int | None = None) -> list[range]:
-    return tiles[jax.process_index() if process is None else process :: jax.process_count()]
+    """The tiles of one process, by default this one. They are dealt out in turn."""
+    first = jax.process_index() if process is None else process
+    return tiles[first :: jax.process_count()]
 
 
 def lanes_of(tiles: list[range]) -> np.ndarray:
-    return np.concatenate([np.zeros(0, int), *(np.arange(tile.start, tile.stop) for tile in tiles)])
+    """The lanes of some tiles, of which a process may have none."""
+    lanes = [np.arange(tile.start, tile.stop) for tile in tiles]
+    return np.concatenate(lanes) if lanes else np.zeros(0, int)
 
 
 def everyones(value: Any) -> np.ndarray:
     """Each process's array, stacked."""
-    return np.asarray(value)[None] if jax.process_count() == 1 else multihost_utils.process_allgather(np.asarray(value))
+    if jax.process_count() == 1:
+        return np.asarray(value)[None]
+    return multihost_utils.process_allgather(np.asarray(value))
 
 
 def any_of(flag: bool) -> bool:
+    """Whether it is set in any process."""
     return bool(everyones(flag).any())
 
 
@@ -51,6 +58,7 @@ def was_told_to_stop() -> bool:
 
 
 def require_same(what: str, numbers: list[int]) -> None:
+    """Raise ValueError unless every process has these numbers."""
     if (everyones(numbers) != numbers).any():
         raise ValueError(f"The processes of this job differ in {what}. Run the same script on like machines.")
 
@@ -63,10 +71,12 @@ def gather(tree: Any, tiles: list[range]) -> Any:
 
     def gather_one(own: np.ndarray) -> np.ndarray:
         whole = np.empty((tiles[-1].stop, *own.shape[1:]), own.dtype)
-        if whole.size:
-            padding = np.zeros((max(map(len, shares)) - len(own), *own.shape[1:]), own.dtype)
-            for lanes, part in zip(shares, everyones(np.concatenate([own, padding])), strict=True):
-                whole[lanes] = part[: len(lanes)]
+        if not whole.size:
+            return whole
+        missing = max(map(len, shares)) - len(own)  # The arrays that are exchanged must have one shape.
+        padded = np.concatenate([own, np.zeros((missing, *own.shape[1:]), own.dtype)])
+        for lanes, part in zip(shares, everyones(padded), strict=True):
+            whole[lanes] = part[: len(lanes)]
         return whole
 
     return jax.tree.map(gather_one, tree)

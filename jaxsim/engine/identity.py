@@ -12,14 +12,17 @@ from jaxsim.engine.plan import Plan
 from jaxsim.parts.base import LONGEST_SPELLED_ARRAY, Fixed, describe, parts_of
 from jaxsim.parts.names import named_leaves
 from jaxsim.tracing.callbacks import callbacks_of
-from jaxsim.tracing.digests import array_digest, digest, text_digest
+from jaxsim.tracing.digests import SHORT_DIGITS, array_digest, digest, text_digest
 from jaxsim.tracing.python_code import code_digest
 
 TRACING_VERSIONS = ("jaxsim_version", "jax_version", "python_version")
 """Programs can be compared only under the versions that traced them."""
+CALLBACK = "a callback"
+"""The name of the callbacks' digest among those of the programs."""
 
 
 def versions() -> dict[str, Any]:
+    """Those that results and checkpoints note. Python's has no patch number."""
     return {
         "jaxsim_version": jaxsim.__version__,
         "jax_version": jax.__version__,
@@ -31,8 +34,10 @@ def versions() -> dict[str, Any]:
 
 def spell(value: Any) -> str:
     """A number or an array, in full if it is short and otherwise as a digest."""
-    is_short = isinstance(value, int) or (not isinstance(value, jax.Array) and value.size <= LONGEST_SPELLED_ARRAY)
-    return describe(value) if is_short else array_digest(value)
+    if isinstance(value, int):
+        return describe(value)
+    is_key = isinstance(value, jax.Array)  # A plan holds all its other numbers as NumPy's.
+    return array_digest(value) if is_key or value.size > LONGEST_SPELLED_ARRAY else describe(value)
 
 
 def values_of(plan: Plan, runs: range) -> dict[str, Any]:
@@ -41,7 +46,8 @@ def values_of(plan: Plan, runs: range) -> dict[str, Any]:
     integers = {path: leaf.value for path, leaf in leaves.items() if isinstance(leaf, Fixed)}
     first = runs.start - plan.request.runs.start
     starts = {path: values[first : first + len(runs)] for path, values in plan.per_run.items()}
-    return integers | plan.numbers | {path: column.values for path, column in plan.group.columns.items()} | starts
+    swept = {path: column.values for path, column in plan.group.columns.items()}
+    return integers | plan.numbers | swept | starts
 
 
 def settings_of(plan: Plan, runs: range) -> dict[str, str]:
@@ -66,13 +72,14 @@ def programs_of(plan: Plan) -> dict[str, str]:
     program = plan.program
     digests = {name: digest(function.graph, consts=True) for name, function in program.functions.items()}
     if callbacks := [callback for graph in program.graphs for callback in callbacks_of(graph)]:
-        digests["a callback"] = code_digest(callbacks)
+        digests[CALLBACK] = code_digest(callbacks)
     return digests
 
 
 def fingerprints(plans: list[Plan]) -> dict[str, str]:
     """They are the same for results that differ only in their runs. That of the code holds under one version only."""
     first_run = plans[0].request.runs.start
-    settings = [settings_of(plan, range(first_run, first_run)) for plan in plans]
+    no_runs = range(first_run, first_run)
+    settings = [settings_of(plan, no_runs) for plan in plans]
     parts = {"settings_fingerprint": settings, "code_fingerprint": list(map(programs_of, plans))}
-    return {name: text_digest(json.dumps(part))[:32] for name, part in parts.items()}
+    return {name: text_digest(json.dumps(part))[:SHORT_DIGITS] for name, part in parts.items()}

@@ -28,44 +28,55 @@ def from_format_1(header: dict[str, Any], arrays: Arrays, plans: list[Plan]) -> 
     carry, traces, ticks = (storage.under(folder, arrays) for folder in ("carry", "trace", "steps"))
     saved_points = len(carry["diverged_at"]) // len(runs)
     if saved_points != math.prod(plans[0].request.grid):  # The caller refuses this, and names the difference.
-        return [Block(np.arange(saved_points), runs, Evidence(settings, {}, None, None), Snapshot(done, {}, {}, {}))]
+        evidence = Evidence(settings, programs={}, trial=None, spot_values=None)
+        return [Block(np.arange(saved_points), runs, evidence, Snapshot(done, carry={}, traces={}, ticks={}))]
     blocks, confirmed = [], _confirmed_integer_sweeps(settings, plans, runs)
     for plan in plans:
         points = plan.request.points_of(plan.group)
         lanes = (points[:, None] * len(runs) + np.arange(len(runs))).ravel()
         now = identity.settings_of(plan, runs)
         own_settings = settings | {path: now[path] for path in confirmed}
-        evidence = Evidence(own_settings, {}, arrays["probe"] if points[0] == 0 else None, None)
+        trial = arrays["probe"] if points[0] == 0 else None  # It was made at the sweep's first point.
         own_carry = _carry({name: array[lanes] for name, array in carry.items()}, plan, done)
         if hasattr(plan.setup.method, "memory_from_format_1"):
             # The method was rebuilt: it has more settings, and its first steps are no longer those that were saved.
             added = {path: text for path, text in now.items() if path.startswith("method.")}
-            evidence = Evidence(added | own_settings, {}, None, None)
+            own_settings, trial = added | own_settings, None
             own_carry = _with_new_memory(own_carry, plan, runs, done)
-        snapshot = Snapshot(done, own_carry, {name: samples[lanes] for name, samples in traces.items()}, ticks)
-        blocks.append(Block(points, runs, evidence, snapshot))
+        evidence = Evidence(own_settings, programs={}, trial=trial, spot_values=None)
+        own_traces = {name: samples[lanes] for name, samples in traces.items()}
+        blocks.append(Block(points, runs, evidence, Snapshot(done, own_carry, own_traces, ticks)))
     return blocks
 
 
 def _confirmed_integer_sweeps(settings: dict[str, str], plans: list[Plan], runs: range) -> set[str]:
     """The paths that have the saved values along some axis. A swept integer was one setting, and is now many."""
-    values, confirmed = [identity.values_of(plan, runs) for plan in plans], set()
-    for path in settings.keys() & set.intersection(*map(set, values)):
-        for number, axis in enumerate(plans[0].request.axes):
-            column: list[Any] = [None] * len(axis)
-            for plan, own in zip(plans, values, strict=True):
-                is_swept = path in plan.group.columns and plan.group.columns[path].axis == number
-                for place, index in enumerate(plan.group.indices[number]):
-                    column[index] = own[path][place] if is_swept else own[path]
-            is_regular = len(set(map(np.shape, column))) == 1 and all(
-                isinstance(v, int | np.ndarray | np.generic) for v in column
-            )
-            if is_regular and identity.spell(np.array(column)) == settings[path]:
+    values = [identity.values_of(plan, runs) for plan in plans]
+    confirmed = set()
+    for path in settings:
+        if not all(path in own for own in values):
+            continue
+        for number in range(len(plans[0].request.axes)):
+            column = _along_axis(number, path, plans, values)
+            are_numbers = all(isinstance(value, int | np.ndarray | np.generic) for value in column)
+            have_one_shape = len(set(map(np.shape, column))) == 1
+            if are_numbers and have_one_shape and identity.spell(np.array(column)) == settings[path]:
                 confirmed.add(path)
     return confirmed
 
 
+def _along_axis(number: int, path: str, plans: list[Plan], values: list[dict[str, Any]]) -> list[Any]:
+    """The value at a path for each point of one axis. `values` are those of each plan."""
+    column: list[Any] = [None] * len(plans[0].request.axes[number])
+    for plan, own in zip(plans, values, strict=True):
+        is_swept = path in plan.group.columns and plan.group.columns[path].axis == number
+        for place, index in enumerate(plan.group.indices[number]):
+            column[index] = own[path][place] if is_swept else own[path]
+    return column
+
+
 def _with_new_memory(carry: Arrays, plan: Plan, runs: range, done: int) -> Arrays:
+    """With the method's memory as the method itself converts it."""
     method: Any = plan.setup.method
     old = {name.removeprefix(_MEMORY): array for name, array in carry.items() if name.startswith(_MEMORY)}
     words = np.resize(streams.run_words(plan.request.seed, np.array(runs)), len(carry["taken"]))
@@ -78,6 +89,7 @@ def _with_new_memory(carry: Arrays, plan: Plan, runs: range, done: int) -> Array
 
 
 def _carry(old: Arrays, plan: Plan, done: int) -> Arrays:
+    """Format 1's carry, with today's names and counts."""
     outline = plan.program.outline
     diverged = old["diverged_at"] != _NEVER
     taken = np.minimum(old.pop("diverged_at"), done)

@@ -7,6 +7,7 @@ import numpy as np
 _CALL_SECONDS = 0.4
 """Long enough that moving the carry costs little, and short enough that Ctrl-C and the progress bar keep up."""
 _MOST_GROWTH = 8
+"""How many times longer a call may be than the one before."""
 _MOST_TICKS = 2**22
 
 
@@ -14,7 +15,9 @@ class Pace:
     """Cards differ a hundredfold in speed, so the length of a call follows from the time that the last one took."""
 
     def __init__(self, stretch: int) -> None:
-        self._stretch, self._stretches, self._began = stretch, 1, time.monotonic()
+        self._stretch = stretch
+        self._stretches = 1
+        self._began = time.monotonic()
 
     def begin(self, done: int) -> int:
         """Note that a call begins after this tick, and give the last tick that it may take."""

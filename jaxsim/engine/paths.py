@@ -11,14 +11,17 @@ from jaxsim.parts.names import named_leaves
 from jaxsim.run.setup import Setup
 
 Keys = tuple[str, ...]
+"""The names that lead to a setting, outermost first. A key of a dict may hold dots itself."""
 _WRAPPED = ("objective", "fn")
 """The parameters of a wrapped objective can be named without these fields of its wrappers."""
 
 
 def _children(node: Any) -> dict[str, Any]:
+    """By name, the fields of a part or the items of any other pytree. Records cannot be swept."""
+    if isinstance(node, Setup):
+        return {name: value for name, value in fields_of(node).items() if name != "record"}
     if isinstance(node, Part):
-        hidden = "record" if isinstance(node, Setup) else None
-        return {name: value for name, value in fields_of(node).items() if name != hidden}
+        return fields_of(node)
     named = named_leaves(node, is_leaf=lambda child: child is not node)
     return {name: child for name, child in named.items() if child is not node}
 
@@ -50,9 +53,10 @@ def resolve(setup: Setup, path: Any) -> Keys:
         return keys
     known = list(_all_paths(setup))
     close = difflib.get_close_matches(str(path), known, n=1)
+    suggestion = f"Did you mean {close[0]!r}? " if close else ""
     raise ValueError(
         f"The sweep path {path!r} names no setting of {type(setup.method).__name__} or of the objective. "
-        f"{f'Did you mean {close[0]!r}? ' if close else ''}These can be swept: {', '.join(known)}. "
+        f"{suggestion}These can be swept: {', '.join(known)}. "
         "Wrap a function in js.Objective to expose its parameters."
     )
 
@@ -65,13 +69,33 @@ def replaced(node: Any, keys: Keys, value: Any) -> Any:
     """A copy with another value at these keys."""
     if not keys:
         return value
-    children = _children(node)
-    children[keys[0]] = replaced(children[keys[0]], keys[1:], value)
+    name = keys[0]
     if isinstance(node, Part):
-        return node.with_setting(keys[0], children[keys[0]])
+        return node.with_setting(name, replaced(getattr(node, name), keys[1:], value))
+    children = _children(node)
+    children[name] = replaced(children[name], keys[1:], value)
     structure = jax.tree.structure(node, is_leaf=lambda child: child is not node)
     return jax.tree.unflatten(structure, children.values())
 
 
+def changes(old: Any, new: Any, keys: Keys = ()) -> Iterator[tuple[str, Any, Any]]:
+    """Each path at which two settings hold different objects, with both. Only like parts and dicts are looked into."""
+    if old is new:
+        return
+    old_items, new_items = _items(old), _items(new)
+    if type(old) is type(new) and old_items is not None and list(old_items) == list(new_items or ()):
+        for name, item in old_items.items():
+            yield from changes(item, new_items[name], (*keys, str(name)))
+    else:
+        yield ".".join(keys), old, new
+
+
+def _items(node: Any) -> Any:
+    if isinstance(node, Part):
+        return vars(node)
+    return node if type(node) is dict else None
+
+
 def is_within(path: str, outer: str) -> bool:
+    """Whether a path is the outer one, or leads on from it."""
     return path == outer or path.startswith(outer + ".")

@@ -18,11 +18,17 @@ from jaxsim.parts.names import Arrays, named_leaves
 from jaxsim.run.outline import WORD
 from jaxsim.run.program import Program, trace_objective, trace_program, without_start
 from jaxsim.run.setup import Setup
+from jaxsim.tracing.loops import with_ending_loops
 from jaxsim.tracing.traced import Traced
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
+    """All that is needed to run one group, whatever the back end.
+
+    A *tick* is one pass of its program: a step or, where a budget must be metered as it is spent, an evaluation.
+    """
+
     request: Request
     group: Group
     setup: Setup
@@ -40,8 +46,9 @@ class Plan:
 
     @functools.cached_property
     def measure(self) -> Callable[..., Any]:
-        """`objective`, compiled."""
-        return compiled(self.objective, without_start(self.numbers), self.program.init.shapes, WORD)
+        """`objective`, compiled, and safe at a point where it overflows."""
+        objective = Traced(with_ending_loops(self.objective.graph), self.objective.shapes)
+        return compiled(objective, without_start(self.numbers), self.program.init.shapes, WORD)
 
     @functools.cached_property
     def length(self) -> int:
@@ -55,6 +62,7 @@ class Plan:
 
     @functools.cached_property
     def _ticks(self) -> Arrays:
+        """The end and each record's samples, turned from the user's steps or evaluations into ticks."""
         length = self.request.length
         times = {f"the trace {name}": self.setup.record[name].stops(length) for name in self.program.samples}
         times["the end"] = np.array([length])
@@ -63,7 +71,13 @@ class Plan:
         return steps_within(self.program, self.numbers, times, type(self.setup.method).__name__)
 
     def varying(self, points: np.ndarray, runs: np.ndarray, *, only_starts: bool = False) -> Arrays:
-        """The numbers that differ between lanes, for lanes at these points of the group and with these run indices."""
+        """The numbers that differ between lanes, by path.
+
+        Args:
+            points: For each lane, its place among the group's points.
+            runs: For each lane, the index of its run.
+            only_starts: Whether to leave out the swept numbers, and give just those of `PerRun`.
+        """
         places = np.unravel_index(points, self.group.shape or (1,))
         columns = {} if only_starts else self.group.columns
         picked = {path: column.values[places[column.axis]] for path, column in columns.items()}
@@ -89,6 +103,7 @@ def make_plans(request: Request) -> list[Plan]:
 
 
 def _with_first_start(setup: Setup, runs: range) -> tuple[Setup, Arrays]:
+    """The settings with the first run's start in place of any `PerRun`, and all its starts by path."""
     if not isinstance(setup.theta0, PerRun):
         return setup, {}
     starts = checked_start(setup.theta0.starts, "PerRun")

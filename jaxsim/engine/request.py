@@ -16,11 +16,15 @@ from jaxsim.run.records import Record, Trace
 from jaxsim.run.setup import Setup
 
 MAX_LANES = 2**31 - 1
-_RESERVED = ("theta", "diverged", "diverged_at", "run", "coord", "step", *COUNTS)
+FIXED_NAMES = ("theta", "diverged", "diverged_at", "run", "coord")
+"""Every result has these variables and axes."""
+_RESERVED = (*FIXED_NAMES, "step", *COUNTS)
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
+    """What one call of `simulate` asks for."""
+
     setup: Setup
     """Before the sweep is applied."""
     axes: list[Axis]
@@ -34,6 +38,7 @@ class Request:
 
     @property
     def grid(self) -> tuple[int, ...]:
+        """The shape of the sweep."""
         return tuple(map(len, self.axes))
 
     @property
@@ -58,6 +63,7 @@ def make_request(
     record: Any,
     dtype: Any,
 ) -> Request:
+    """Check the arguments of `simulate`, and sort the sweep's points into groups."""
     if dtype not in ("float32", "float64", np.float32, np.float64):
         raise ValueError(f"dtype must be 'float64' or 'float32', but it is {dtype!r}.")
     if (steps is None) == (budget is None):
@@ -66,13 +72,25 @@ def make_request(
         length = whole("steps", steps, 0, streams.MAX_STEPS)
     else:
         length = whole("budget", budget, 1, streams.MAX_STEPS)
-    runs, seed, axes = _checked_runs(runs), streams.checked_seed(seed), read_axes({} if sweep is None else sweep)
+    runs = _checked_runs(runs)
+    seed = streams.checked_seed(seed)
+    axes = read_axes({} if sweep is None else sweep)
     if (lanes := len(runs) * math.prod(map(len, axes))) > MAX_LANES:
         raise ValueError(f"The sweep and runs make {lanes:,} lanes, and the limit is {MAX_LANES:,}.")
     is_start_swept = theta0 is None and any("theta0" in axis.values for axis in axes)
     start = None if is_start_swept else checked_theta0(theta0)
-    setup = Setup(method, objective, start, _checked_records({} if record is None else record, length))
-    return Request(setup, axes, make_groups(setup, axes), runs, length, budget is not None, seed, np.dtype(dtype))
+    records = _checked_records({} if record is None else record, length)
+    setup = Setup(method, objective, start, records)
+    return Request(
+        setup=setup,
+        axes=axes,
+        groups=make_groups(setup, axes),
+        runs=runs,
+        length=length,
+        on_budget=budget is not None,
+        seed=seed,
+        dtype=np.dtype(dtype),
+    )
 
 
 def _checked_runs(runs: Any) -> range:

@@ -1,8 +1,9 @@
 """Work on several threads, while the main one stays free for signals and the progress bar."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
@@ -15,11 +16,11 @@ def run_all(
     tasks: Sequence[Callable[[], Result]],
     threads: int,
     stop: threading.Event | None = None,
-    tick: Callable[[], Any] = lambda: None,
+    report: Callable[[], Any] = lambda: None,
 ) -> list[Result]:
     """The tasks' results in order, or an empty list if `stop` was set. An error or Ctrl-C sets it.
 
-    `tick` is called now and then meanwhile.
+    `report` is called now and then meanwhile.
     """
     stop = stop or threading.Event()
 
@@ -30,13 +31,18 @@ def run_all(
     pool = ThreadPoolExecutor(threads, "jaxsim")
     try:
         futures = [pool.submit(with_wide_types, task) for task in tasks]
+        reported_at = time.monotonic()
         for future in futures:
-            while not stop.is_set() and not wait([future], _POLL_SECONDS, FIRST_EXCEPTION).done:
-                tick()
+            while not future.done() and not stop.is_set():
+                wait([future], _POLL_SECONDS)
+                # A report may look at every task, so one for each would take time that grows with their square.
+                if time.monotonic() - reported_at >= _POLL_SECONDS:
+                    report()
+                    reported_at = time.monotonic()
             if stop.is_set():
                 return []
             future.result()
-            tick()
+        report()
     except BaseException:
         stop.set()
         raise

@@ -18,7 +18,9 @@ _LANES = 48
 _FIRST_TICKS = 3
 _NUDGE = 16
 """In units of rounding. What the reference does with a carry that is nudged by this shows how far rounding can go."""
+_NUDGED_TRIES = 2
 _NUDGE_MARGIN = 64
+"""A back end may be off by this many times what a nudge does."""
 _SHARE_POWER = 1 / 3
 """A step's change may also be off by this power of the unit of rounding: 6e-6 in float64, and 5e-3 in float32."""
 
@@ -38,13 +40,15 @@ def _first_fault(batch: Batch) -> str:
     """Where the back ends first differ, or nothing."""
     inputs, start = batch.first_lanes(_LANES)
     reference = Reference(batch.plan.program, batch.backend.workload)
-    ours, theirs = (functools.partial(_take, batch, backend, inputs) for backend in (batch.backend, reference))
+    ours = functools.partial(_take, batch, batch.backend, inputs)
+    theirs = functools.partial(_take, batch, reference, inputs)
     rounding = float(np.finfo(batch.plan.request.dtype).eps)
     # The last tick is tried too, since a record may take in nothing before it.
+    last_tick = max(batch.plan.length, _FIRST_TICKS + 1)
     carry, rng = start, np.random.default_rng(0)
-    for tick in (*range(1, _FIRST_TICKS + 1), max(batch.plan.length, _FIRST_TICKS + 1)):
+    for tick in (*range(1, _FIRST_TICKS + 1), last_tick):
         found, expected = ours(carry, tick, tick), theirs(carry, tick, tick)
-        nudged = [theirs(_nudged(rng, _NUDGE * rounding, carry), tick, tick) for _ in range(2)]
+        nudged = [theirs(_nudged(rng, _NUDGE * rounding, carry), tick, tick) for _ in range(_NUDGED_TRIES)]
         if name := _differing(carry, found, expected, nudged, rounding):
             return f"{name} at step {tick}"
         carry = expected.carry
@@ -88,19 +92,25 @@ def _differing(before: Arrays, found: Stretch, expected: Stretch, nudged: list[S
         wobble = np.max([_distance(other[name], theirs) for other in others], axis=0)
         allowed = _NUDGE_MARGIN * wobble
         if theirs.dtype.kind == "f":
-            finite = np.where(np.isfinite(theirs), theirs, 0)
-            size = _distance(finite, np.zeros_like(finite))
-            change = np.minimum(_distance(theirs, before[name]), size) if name in before else size
-            allowed += rounding**_SHARE_POWER * change + _NUDGE * rounding * size
+            allowed += _rounding_allowed(before.get(name), theirs, rounding)
         is_off = _distance(ours[name], theirs) > allowed
         if np.any(is_off if name == "diverged" else is_off & is_running):
             return name
     return ""
 
 
+def _rounding_allowed(before: np.ndarray | None, after: np.ndarray, rounding: float) -> np.ndarray:
+    """For each lane, a small share of what the step changed, and a few roundings of the array itself."""
+    finite = np.where(np.isfinite(after), after, 0)
+    size = _distance(finite, np.zeros_like(finite))
+    change = size if before is None else np.minimum(_distance(after, before), size)
+    return rounding**_SHARE_POWER * change + _NUDGE * rounding * size
+
+
 def _distance(one: Any, other: Any) -> np.ndarray:
     """For each lane, the largest gap between two arrays. NaN is the same as NaN, and infinitely far from a number."""
-    is_same = (one == other) | ((one != one) & (other != other))
+    are_both_nan = (one != one) & (other != other)
+    is_same = (one == other) | are_both_nan
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = np.nan_to_num(np.abs(one.astype(float) - other.astype(float)), nan=np.inf, posinf=np.inf)
     return np.where(is_same, 0, gaps).reshape(len(one), -1).max(axis=1, initial=0)
