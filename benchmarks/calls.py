@@ -13,7 +13,7 @@ from timing import print_machine, print_row, seconds, wavy
 
 import jaxsim as js
 
-WARM_CALLS = 30
+WARM_CALLS = 20
 MATRIX = np.diag([1.0, 2.0, 3.0])
 SPSA = js.SPSA2(0.01, 0.1, js.Rademacher())
 
@@ -40,6 +40,7 @@ CASES = {
     "a `Trace`, and a `Mean` of `jax.grad`": {"record": {"loss": js.Trace(wavy), "slope": js.Mean(jax.grad(wavy))}},
     "Optax's Adam": {"method": js.SPSA2(optax.adam(0.1), 0.1, js.Rademacher())},
     "float32 with NumPy data": {"objective": quadratic, "dtype": "float32"},
+    "`AdaptiveSPSA`": {"method": js.AdaptiveSPSA(), "objective": quadratic},
     "a part of your own class": {"method": js.SPSA2(0.01, OwnGain(), js.Rademacher())},
 }
 

@@ -110,7 +110,7 @@ FEATURES = {
     "swept starts": (sweep_of_starts, 100),
     "groups of a structural sweep": (structural_sweep, 10),
     "budget, planned": (planned_budget, 10_000),
-    "budget, with a line search": (metered_budget, 1_000),
+    "budget, with a line search": (metered_budget, 100),
     "steps of a `Stateful` objective": (stateful, 20_000),
     "steps, each traced": (dense_trace, 10_000),
     "runs, saved and resumed": (checkpointed, 20_000),
