@@ -7,9 +7,10 @@ from typing import Any
 import jax
 from jax import Array
 
+from jaxsim.compiler.ahead import with_words_ahead
 from jaxsim.compiler.batcher import Batcher
-from jaxsim.compiler.fusion import stage
 from jaxsim.compiler.lanes import Lanes, spread, varies
+from jaxsim.compiler.staging import stage
 from jaxsim.parts.base import PyTree
 from jaxsim.tracing.traced import Traced
 
@@ -36,15 +37,15 @@ class Target:
         """
         args = (fixed, *like)
         one_run = Traced.of(fn, *jax.tree.map(_one_lane, args, is_leaf=varies))
+        graph = with_words_ahead(one_run.graph, len(jax.tree.leaves(fixed)))
 
         def all_lanes(*args: PyTree) -> list[Array]:
-            outs = one_run.graph(*jax.tree.leaves(args, is_leaf=varies), rule=Batcher(self.width, self.cpu))
+            outs = graph(*jax.tree.leaves(args, is_leaf=varies), rule=Batcher(self.width, self.cpu))
             return [spread(out, self.width) for out in outs] if self.width > 1 else outs
 
         rest = stage(Traced.of(all_lanes, *args).graph, jax.tree.leaves(fixed), cpu=self.cpu)
-        return lambda *changing: jax.tree.unflatten(
-            jax.tree.structure(one_run.shapes), rest(*jax.tree.leaves(changing))
-        )
+        structure = jax.tree.structure(one_run.shapes)
+        return lambda *changing: jax.tree.unflatten(structure, rest(*jax.tree.leaves(changing)))
 
 
 def _one_lane(value: Any) -> jax.ShapeDtypeStruct:

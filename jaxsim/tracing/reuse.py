@@ -15,7 +15,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jaxsim.parts.base import PyTree, own_view
+from jaxsim.parts.base import PyTree
+from jaxsim.parts.values import own_view
 from jaxsim.tracing import kept
 from jaxsim.tracing.callbacks import calls_python
 from jaxsim.tracing.digests import array_digest, digest
