@@ -15,8 +15,8 @@ from jax import lax
 import jaxsim as js
 from jaxsim.parts.names import named_leaves
 from jaxsim.run.program import trace_program
-from jaxsim.run.records import identity
 from jaxsim.run.setup import Setup
+from jaxsim.run.watcher import identity
 from jaxsim.tracing import kept
 from jaxsim.tracing.reuse import trace_or_reuse
 from jaxsim.tracing.traced import Traced

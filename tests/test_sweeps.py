@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import jaxsim as js
 from jaxsim.engine.axes import read_axes
+from jaxsim.engine.batch import Batch
 from jaxsim.engine.groups import make_groups
 from jaxsim.run.setup import Setup
 
@@ -97,6 +98,21 @@ def test_a_number_that_changes_more_than_itself_starts_a_group(sweep, expected):
     for group in groups:
         for column in group.columns.values():
             np.testing.assert_array_equal(column.values, [values[index] for index in group.indices[0]])
+
+
+@pytest.mark.slow
+def test_many_brief_points_share_tiles_and_equal_their_own_calls(monkeypatch):
+    tiles, begin_tile = [], Batch.begin_tile
+    monkeypatch.setattr(Batch, "begin_tile", lambda batch, index: tiles.append(index) or begin_tile(batch, index))
+
+    def thetas(step_sizes):
+        method, sweep = js.SPSA2(0.1, 0.1, js.Uniform()), {"method.step_size": step_sizes}
+        return js.simulate(method, square, [1, 2], runs=100, steps=5, sweep=sweep)["theta"]
+
+    step_sizes = np.linspace(0.01, 0.1, 200)
+    many = thetas(step_sizes)
+    assert len(tiles) < len(step_sizes) / 2
+    xr.testing.assert_allclose(many[[3, 150]], thetas(step_sizes[[3, 150]]), rtol=1e-12)
 
 
 @pytest.mark.slow

@@ -49,6 +49,8 @@ class Workload:
     """The paths of the numbers that a step takes."""
     swept: tuple[str, ...] = ()
     """The paths of the numbers that differ between points."""
+    ticks: float = math.inf
+    """The length of a run."""
 
     @property
     def lanes(self) -> int:

@@ -33,6 +33,10 @@ _DEARER = 2
 """Costs are rough, so only such a factor between two of them counts."""
 _LEAST_RUNS_ALONE = 4
 """A point of a sweep has tiles to itself if it has so many runs, and they fill one part in so many of the width."""
+_BRIEF_WORK = 4e7
+"""A tile costs about a millisecond of Python, in which a core would do this much."""
+_MANY_POINTS = 100
+"""With fewer points that cost is small, and it is better that runs of any length share one program."""
 
 
 @once_per_jaxpr
@@ -59,7 +63,9 @@ class Cpu(Lanewise):
         )
         widest = step.most_lanes()
         has_enough_runs = workload.runs >= max(widest / _LEAST_RUNS_ALONE, _LEAST_RUNS_ALONE)
-        one_point = has_enough_runs or workload.points == 1 or points_branch_apart
+        one_point = (
+            (has_enough_runs and not self._has_many_brief_points()) or workload.points == 1 or points_branch_apart
+        )
         tiles = self.cut(widest * self._most_turns(widest), one_point=one_point)
         lanes = len(tiles[0])
         self.target = step.target(lanes)
@@ -93,6 +99,10 @@ class Cpu(Lanewise):
 
         mixed = jax.tree.map(by_lane, stock, inline)
         return Stretch(mixed.carry, mixed.samples)
+
+    def _has_many_brief_points(self) -> bool:
+        point_work = self.cost.work * self.workload.runs * self.workload.ticks
+        return self.workload.points >= _MANY_POINTS and point_work < _BRIEF_WORK
 
     def _is_dearer_mixed(self, within_a_point: Cost) -> bool:
         """A tile that mixes points computes every branch that the sweep chooses among."""

@@ -225,6 +225,7 @@ def _workload(plan: Plan, runs: range, devices: Sequence[Any]) -> Workload:
         processes=jax.process_count(),
         numbers=tuple(without_start(plan.numbers)),
         swept=tuple(plan.group.columns),
+        ticks=plan.length,
     )
 
 

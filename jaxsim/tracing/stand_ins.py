@@ -142,7 +142,7 @@ class Separated:
 
     def _copy(self, node: Any) -> Any:
         """A node of the settings with its stand-ins. All else about it is added to the words of the form."""
-        kind = type(node)
+        kind: Any = type(node)
         self._words.append(kind)
         if isinstance(node, Part) and _is_our_module(kind.__module__):
             self._words.extend(_class_flags(kind))
