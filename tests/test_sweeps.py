@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import jaxsim as js
 from jaxsim.engine.axes import read_axes
+from jaxsim.engine.batch import Batch
 from jaxsim.engine.groups import make_groups
 from jaxsim.run.setup import Setup
 
@@ -68,6 +69,50 @@ def test_points_that_share_a_program_share_a_group_and_keep_their_numbers(points
     for group in groups:
         assert group.columns["method.gain"].values.tolist() == [points[index][2] for index in group.indices[1]]
         assert group.columns["method.step_size"].values.tolist() == [1, 2, 3]
+
+
+class Doubled(js.Gain):
+    eps: float
+
+    def __post_init__(self):
+        vars(self)["twice"] = 2 * self.eps
+
+
+@pytest.mark.parametrize(
+    ("sweep", "expected"),
+    [
+        ({"objective.sigma": [0.1, 0.2, 0.3]}, [[0, 1, 2]]),
+        ({"objective.correlation": [0.5, 0.0, 0.9]}, [[0, 2], [1]]),  # At its default, it leaves the program.
+        ({"objective.config.a": [1.0, 2.0, 3.0]}, [[0, 1, 2]]),
+        ({"objective.config.k": [1, 2, 1]}, [[0, 2], [1]]),
+        ({"theta0": [np.ones(2), np.ones(3), np.zeros(2)]}, [[0, 2], [1]]),
+        ({"method.gain.eps": [0.1, 0.2, 0.1]}, [[0, 2], [1]]),  # Another number is derived from it.
+    ],
+)
+def test_a_number_that_changes_more_than_itself_starts_a_group(sweep, expected):
+    objective = js.Noisy(js.Objective(lambda x, config: square(x), config={"a": 1.0, "k": 1}), 0.1)
+    setup = Setup(js.SPSA2(0.1, Doubled(0.1), js.Uniform()), objective, np.ones(2), {})
+    groups = make_groups(setup, read_axes(sweep))
+    assert [group.indices[0].tolist() for group in groups] == expected
+    (values,) = sweep.values()
+    for group in groups:
+        for column in group.columns.values():
+            np.testing.assert_array_equal(column.values, [values[index] for index in group.indices[0]])
+
+
+@pytest.mark.slow
+def test_many_brief_points_share_tiles_and_equal_their_own_calls(monkeypatch):
+    tiles, begin_tile = [], Batch.begin_tile
+    monkeypatch.setattr(Batch, "begin_tile", lambda batch, index: tiles.append(index) or begin_tile(batch, index))
+
+    def thetas(step_sizes):
+        method, sweep = js.SPSA2(0.1, 0.1, js.Uniform()), {"method.step_size": step_sizes}
+        return js.simulate(method, square, [1, 2], runs=100, steps=5, sweep=sweep)["theta"]
+
+    step_sizes = np.linspace(0.01, 0.1, 200)
+    many = thetas(step_sizes)
+    assert len(tiles) < len(step_sizes) / 2
+    xr.testing.assert_allclose(many[[3, 150]], thetas(step_sizes[[3, 150]]), rtol=1e-12)
 
 
 @pytest.mark.slow
