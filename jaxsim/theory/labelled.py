@@ -41,7 +41,7 @@ def over_sweep(
                 error.add_note(f"That is at the sweep's point {_spell(axes, place)}.")
                 raise
     data = {name: _joined(axes, {place: own[name] for place, own in found.items()}) for name in found[min(found)]}
-    dataset = xr.Dataset(data, {name: coord for axis in axes for name, coord in axis.coordinates().items()})
+    dataset = xr.Dataset(data, {name: coord for axis in axes for name, coord in axis.coordinates.items()})
     return dataset.assign_coords(
         {dim: np.arange(dataset.sizes[dim]) for dim in _COORDINATE_AXES if dim in dataset.dims}
     )
