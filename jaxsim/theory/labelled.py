@@ -16,7 +16,9 @@ from jaxsim.run.setup import Setup
 from jaxsim.theory.field import Field, Programs
 
 Sweep = Mapping[Any, Any]
-_COORDINATE_AXES = ("coord", "other_coord")
+Place = tuple[int, ...]
+"""A point's index along each axis of the sweep."""
+_COORDINATE_DIMS = ("coord", "other_coord")
 
 
 def over_sweep(
@@ -30,43 +32,50 @@ def over_sweep(
 ) -> xr.Dataset:
     """The numbers, vectors and matrices that `compute` gives at each point. Short ones are padded with NaN."""
     axes = read_axes(sweep)
-    setup = Setup(method, objective, None if theta0 is None else checked_theta0(theta0), {})
+    start = None if theta0 is None else checked_theta0(theta0)
     programs: Programs = {}
-    found = {}
+    by_name: dict[str, dict[Place, np.ndarray]] = {}
     with jax.enable_x64(True):
-        for place, own in _points(setup, axes):
+        for place, setup in _points(Setup(method, objective, start, {}), axes):
             try:
-                found[place] = compute(Field(own.method, own.objective, own.theta0, n, programs))
+                found = compute(Field(setup.method, setup.objective, setup.theta0, n, programs))
             except ValueError as error:
                 error.add_note(f"That is at the sweep's point {_spell(axes, place)}.")
                 raise
-    data = {name: _joined(axes, {place: own[name] for place, own in found.items()}) for name in found[min(found)]}
-    dataset = xr.Dataset(data, {name: coord for axis in axes for name, coord in axis.coordinates.items()})
-    return dataset.assign_coords(
-        {dim: np.arange(dataset.sizes[dim]) for dim in _COORDINATE_AXES if dim in dataset.dims}
-    )
+            for name, value in found.items():
+                by_name.setdefault(name, {})[place] = np.asarray(value)
+
+    variables = {name: _joined(axes, by_place) for name, by_place in by_name.items()}
+    labels = {name: coordinate for axis in axes for name, coordinate in axis.coordinates.items()}
+    dataset = xr.Dataset(variables, labels)
+    numbered = {dim: np.arange(dataset.sizes[dim]) for dim in _COORDINATE_DIMS if dim in dataset.dims}
+    return dataset.assign_coords(numbered)
 
 
-def _points(setup: Setup, axes: list[Axis]) -> Iterator[tuple[tuple[int, ...], Setup]]:
-    """Each point's place in the grid, and its settings."""
+def _points(setup: Setup, axes: list[Axis]) -> Iterator[tuple[Place, Setup]]:
+    """Each point's place, and its settings."""
     for group in make_groups(setup, axes):
-        for within in np.ndindex(group.shape):
-            numbers = {path: column.values[within[column.axis]] for path, column in group.columns.items()}
-            place = tuple(int(group.indices[axis][index]) for axis, index in enumerate(within))
+        for in_group in np.ndindex(group.shape):
+            numbers = {path: column.values[in_group[column.axis]] for path, column in group.columns.items()}
+            place = tuple(int(group.indices[axis][index]) for axis, index in enumerate(in_group))
             yield place, with_leaves(group.setup, numbers)
 
 
-def _spell(axes: list[Axis], place: tuple[int, ...]) -> str:
-    labels = [(axis.labels or next(iter(axis.values.values())))[i] for axis, i in zip(axes, place, strict=True)]
-    return ", ".join(f"{axis.name} = {describe(label)}" for axis, label in zip(axes, labels, strict=True))
+def _spell(axes: list[Axis], place: Place) -> str:
+    words = []
+    for axis, index in zip(axes, place, strict=True):
+        labels = axis.labels or next(iter(axis.values.values()))
+        words.append(f"{axis.name} = {describe(labels[index])}")
+    return ", ".join(words)
 
 
-def _joined(axes: list[Axis], by_place: dict[tuple[int, ...], Any]) -> xr.Variable:
-    arrays = {place: np.asarray(value) for place, value in by_place.items()}
-    shape = max(array.shape for array in arrays.values())
-    dtype = np.result_type(*{array.dtype for array in arrays.values()})
-    whole = np.full((*map(len, axes), *shape), np.nan if shape else 0, dtype)
-    for place, array in arrays.items():
+def _joined(axes: list[Axis], by_place: dict[Place, np.ndarray]) -> xr.Variable:
+    shape = max(array.shape for array in by_place.values())
+    dtype = np.result_type(*{array.dtype for array in by_place.values()})
+    padding = np.nan if shape else 0  # Single values need none, and may be flags or text.
+    joined = np.full((*map(len, axes), *shape), padding, dtype)
+    for place, array in by_place.items():
         corner: Any = (*place, *map(slice, array.shape))
-        whole[corner] = array
-    return xr.Variable([*(axis.name for axis in axes), *_COORDINATE_AXES[: len(shape)]], whole)
+        joined[corner] = array
+    dims = [axis.name for axis in axes] + list(_COORDINATE_DIMS[: len(shape)])
+    return xr.Variable(dims, joined)

@@ -64,10 +64,13 @@ def effective_dimension(g: ArrayLike, H: ArrayLike) -> float:
     Returns:
         d_eff. It is d if all curvatures are equal, and close to r + 2 if r of many are equal and the rest are 0.
 
-    Source: chemokinetic optimization; see docs/rays.md.
+    Source: chemokinetic optimization.
 
-    >>> js.theory.effective_dimension(np.ones(6), np.eye(6))
-    6.0
+    Example:
+        >>> import numpy as np
+        >>> import jaxsim as js
+        >>> js.theory.effective_dimension(np.ones(6), np.eye(6))
+        6.0
     """
     d, _, trace, along = _invariants(g, H)
     return float(_effective_dimension(d, trace, along))
@@ -87,10 +90,13 @@ def effective_dimension_at(objective: Function, theta: PyTree) -> Array:
     Returns:
         d_eff as a JAX scalar. It means something only where the curvature along the gradient is positive.
 
-    Source: chemokinetic optimization; see docs/rays.md.
+    Source: chemokinetic optimization.
 
-    >>> round(float(js.theory.effective_dimension_at(js.Quadratic.low_rank(6, rank=2), jnp.ones(6))), 4)
-    3.0
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import jaxsim as js
+        >>> round(float(js.theory.effective_dimension_at(js.Quadratic.low_rank(6, rank=2), jnp.ones(6))), 4)
+        3.0
     """
     oracle = Oracle(objective, Layout.of(theta), jax.random.key(0))  # The key is for noise, which is not drawn.
     x = ravel(theta)
@@ -110,10 +116,12 @@ def best_alpha(g: ArrayLike, H: ArrayLike) -> float:
     Returns:
         The α at which `alpha_ray_change` is lowest.
 
-    Source: chemokinetic optimization; see docs/rays.md.
+    Source: chemokinetic optimization.
 
-    >>> js.theory.best_alpha([1.0, 0.0], H=[4.0, 4.0])
-    0.25
+    Example:
+        >>> import jaxsim as js
+        >>> js.theory.best_alpha([1.0, 0.0], H=[4.0, 4.0])
+        0.25
     """
     d, _, trace, along = _invariants(g, H)
     return float(d / (along * _effective_dimension(d, trace, along)))
@@ -132,10 +140,12 @@ def alpha_ray_change(alpha: ArrayLike, g: ArrayLike, H: ArrayLike) -> np.ndarray
     Returns:
         E ΔL for each α. It is negative where the move helps.
 
-    Source: chemokinetic optimization; see docs/rays.md.
+    Source: chemokinetic optimization.
 
-    >>> js.theory.alpha_ray_change([1.0, 2.0], g=[1.0, 0.0], H=[1.0, 1.0]).tolist()
-    [-0.125, 0.0]
+    Example:
+        >>> import jaxsim as js
+        >>> js.theory.alpha_ray_change([1.0, 2.0], g=[1.0, 0.0], H=[1.0, 1.0]).tolist()
+        [-0.125, 0.0]
     """
     d, square, trace, along = _invariants(g, H)
     alpha = np.asarray(alpha)
@@ -160,10 +170,12 @@ def probe_free_share(correlation: float) -> float:
     Returns:
         The share of the progress that the ray oracle makes with independent directions. The barrier is 1/d.
 
-    Source: our own; docs/rays.md derives it.
+    Source: our own; the manual's page on the probe-free controller derives it.
 
-    >>> round(js.theory.probe_free_share(0.7), 2)
-    0.14
+    Example:
+        >>> import jaxsim as js
+        >>> round(js.theory.probe_free_share(0.7), 2)
+        0.14
     """
     c = correlation
     if not (is_number(c) and np.ndim(c) == 0 and abs(c) <= _STRONGEST_CORRELATION):

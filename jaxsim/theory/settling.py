@@ -1,80 +1,93 @@
 """Finding θ*: a rough flow leads to its basin, and Newton's method on the full rules takes it from there."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxsim.parts.exploration import Cycle
 from jaxsim.theory import roots
 from jaxsim.theory.field import Field
-from jaxsim.theory.rules import Rule, by_rule, pooled
+from jaxsim.theory.rules import Integrator, Rule
 
 _FLOW_SAMPLES = 2**12
-_MOST_NEWTON_STEPS, _MOST_RESTARTS = 60, 2
+_MOST_JACOBIANS = 2
+"""One on the full rules is costly, so Newton's steps share it."""
 _MOST_PROBED_DIMENSIONS = 128
-"""A sampled mean field is off by √(d/points), so above this the quick rule's would lead nowhere."""
+"""A sampled mean field is off by √(d/points), so above this the rough rule's would lead nowhere."""
 _SMOOTHING_PAIRS = 64
-_ROUNDING = 1e-13
+_NEGLIGIBLE_SHARE = 0.1
+"""A Newton step under this share of the sampling error changes nothing."""
 
 
-def quick_rule(field: Field) -> Rule:
-    return field.law.rules(_FLOW_SAMPLES, quick=True)[0][0]
+class Root(NamedTuple):
+    theta: np.ndarray
+    error: np.ndarray
+    jacobian: np.ndarray
 
 
-def find_root(field: Field, quick: Rule, rules: list[Rule], is_quadrature: bool) -> tuple[np.ndarray, ...]:
-    """θ*, its error, and the Jacobian there."""
-    used = rules[:1] if is_quadrature else rules
+def rough_rule(field: Field) -> Rule:
+    return field.law.quick_rule(_FLOW_SAMPLES)
+
+
+def find_root(field: Field, rough: Rule, integrator: Integrator) -> Root:
+    """The θ* that the mean flow reaches from the field's start."""
 
     def jacobian_at(x: np.ndarray) -> np.ndarray:
-        return np.sum([field.jacobian(x, rule) for rule in used], axis=0) / len(used)
+        return np.mean([field.jacobian(x, rule) for rule in integrator.counted], axis=0)
 
-    if len(field.start) <= _MOST_PROBED_DIMENSIONS or isinstance(field.method.exploration, Cycle):
-        rough = (functools.partial(field.mean, rule=quick), functools.partial(field.jacobian, rule=quick))
-        x = roots.polish(*rough, roots.follow(*rough, field.start))
-        jacobian = field.jacobian(x, quick)
+    is_rough_rule_exact = isinstance(field.method.exploration, Cycle)
+    if len(field.start) <= _MOST_PROBED_DIMENSIONS or is_rough_rule_exact:
+        x = roots.root_from(lambda x: field.mean(x, rough), lambda x: field.jacobian(x, rough), field.start)
+        jacobian = field.jacobian(x, rough)
     else:
-        x = _end_of_smoothed_flow(field, quick)
+        x = _end_of_smoothed_flow(field, rough)
         jacobian = jacobian_at(x)
-    for _ in range(_MOST_RESTARTS):
-        x, error, is_done = _refined(field, x, jacobian, rules, is_quadrature)
+    for _ in range(_MOST_JACOBIANS):
+        x, error, has_converged = _refined(field, x, jacobian, integrator)
         jacobian = jacobian_at(x)
-        if is_done:
+        if has_converged:
             break
-    return x, error, jacobian
+    return Root(theta=x, error=error, jacobian=jacobian)
 
 
-def _end_of_smoothed_flow(field: Field, quick: Rule) -> np.ndarray:
+def _end_of_smoothed_flow(field: Field, rough: Rule) -> np.ndarray:
     """Follow −E[ηξᵀ]·E∇Γ(θ + εξ). It is f̄ for Gaussian draws, near it for others, and its error has no factor √d."""
-    picked = quick.xi[np.random.default_rng(0).choice(len(quick.xi), _SMOOTHING_PAIRS, replace=False)]
-    directions, response = np.concatenate([picked, -picked]), quick.mean(quick.points.eta * quick.xi)
+    picked = np.random.default_rng(0).choice(len(rough.xi), _SMOOTHING_PAIRS, replace=False)
+    directions = np.concatenate([rough.xi[picked], -rough.xi[picked]])
+    response = rough.mean(rough.eta * rough.xi)  # The diagonal of E ηξᵀ.
     return roots.follow(
         lambda x: -response * field.smoothed_gradient(x, directions),
-        lambda x: -response[:, None] * field.local(x)[2],
+        lambda x: -response[:, None] * field.taylor(x).hessian,
         field.start,
     )
 
 
 def _refined(
-    field: Field, x: np.ndarray, jacobian: np.ndarray, rules: list[Rule], is_quadrature: bool
+    field: Field, x: np.ndarray, jacobian: np.ndarray, integrator: Integrator
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """A root and its error by Newton's steps with one Jacobian, and whether they ended well within that error."""
-    last, gain = np.inf, 1 / field.terms(x, rules[0].xi[:1], rules[0].z[:1])[1][0]
-    for _ in range(_MOST_NEWTON_STEPS):
-        means = np.array(by_rule(functools.partial(field.mean, x), rules))
-        step, error = pooled(roots.newton_step(means.T, jacobian).T, is_quadrature)
-        size = np.linalg.norm(step)
-        enough = _ROUNDING * (np.linalg.norm(x) + gain) + (0 if is_quadrature else 0.1 * np.linalg.norm(error))
-        is_done = size <= enough
-        if is_done or size >= 0.9 * last:
+    rule = integrator.rules[0]
+    gain = 1 / field.terms(x, rule.xi[:1], rule.z[:1]).inverse_gain[0]
+    last_size = np.inf
+    for _ in range(roots.MOST_NEWTON_STEPS):
+        means = np.array(integrator.by_rule(functools.partial(field.mean, x)))
+        step, error = integrator.pooled(roots.newton_step(means.T, jacobian).T)
+        size = float(np.linalg.norm(step))
+        negligible = roots.ROUNDING * (np.linalg.norm(x) + gain)
+        if not integrator.is_quadrature:
+            negligible += _NEGLIGIBLE_SHARE * np.linalg.norm(error)
+        if size <= negligible:
+            return x + step, error + np.abs(step), True
+        if size >= roots.LEAST_SHRINKING * last_size:
             break
-        x, last = x + step, size
-    return x + step * is_done, error + np.abs(step), bool(is_done)
+        x, last_size = x + step, size
+    return x, error + np.abs(step), False
 
 
 def optimum_near(field: Field, x: np.ndarray) -> np.ndarray:
-    """The stationary point of Γ that gradient flow reaches from x, or NaN."""
-    descent = (lambda y: -field.gradient(y), lambda y: -field.local(y)[2])
+    """The stationary point of Γ that gradient flow reaches from x. It is NaN if the flow ends at a kink."""
     try:
-        return roots.polish(*descent, roots.follow(*descent, x))
+        return roots.root_from(lambda x: -field.gradient(x), lambda x: -field.taylor(x).hessian, x)
     except roots.Stalled:
         return np.full_like(x, np.nan)

@@ -1,4 +1,4 @@
-"""θ*, its bias and the asymptotic covariance of SPSA, for any JAX objective (Lauand and Meyn, arXiv 2509.04424)."""
+"""θ*, its bias and the asymptotic covariance of SPSA, for any JAX objective."""
 
 import functools
 import warnings
@@ -9,65 +9,15 @@ import numpy as np
 import xarray as xr
 
 from jaxsim.objectives.base import Function
-from jaxsim.parts.base import Number, PyTree, whole
+from jaxsim.parts.base import Number, PyTree
 from jaxsim.theory import traced
-from jaxsim.theory.analysis import Analysis
-from jaxsim.theory.covariance import Parts, covariance_parts, own_noise_replicates
+from jaxsim.theory.analysis import Analysis, analyze_field, checked_samples, samples_or_default
 from jaxsim.theory.field import Field
 from jaxsim.theory.labelled import Sweep, over_sweep
-from jaxsim.theory.probe import NoTheoryError, has_own_noise
-from jaxsim.theory.rules import Rule, by_rule, pooled
-from jaxsim.theory.settling import find_root, optimum_near, quick_rule
+from jaxsim.theory.settling import find_root, optimum_near, rough_rule
 
-__all__ = ["Analysis", "NoTheoryError", "analyze", "asymptotic_covariance", "equilibrium", "mean_field"]
-SAMPLES = 2**17
-_FEWEST_SAMPLES, _MOST_SAMPLES = 2**6, 2**31
-_MOST_NUMBERS = 2**24
-"""By default the samples hold no more coordinates than this, which bounds the time and the memory."""
-
-
-def _checked(samples: int | None) -> int | None:
-    return None if samples is None else whole("samples", samples, _FEWEST_SAMPLES, _MOST_SAMPLES)
-
-
-def _or_default(samples: int | None, field: Field) -> int:
-    return _checked(samples) or min(SAMPLES, _MOST_NUMBERS // field.layout.size)
-
-
-def _covariance(
-    field: Field, x: np.ndarray, rules: list[Rule], is_quadrature: bool, samples: int
-) -> tuple[Parts, np.ndarray]:
-    """Σ's parts, and the error of their sum."""
-    each = by_rule(functools.partial(covariance_parts, field, x), rules)
-    parts = Parts(*(pooled(values, is_quadrature)[0] for values in zip(*each, strict=True)))
-    error = pooled([sum(own) for own in each], is_quadrature)[1]
-    if has_own_noise(field.probe.objective):
-        noise, noise_error = pooled(own_noise_replicates(field, x, rules, samples), is_quadrature=False)
-        parts, error = parts._replace(noise=parts.noise + noise), error + noise_error
-    return parts, error
-
-
-def analyze_field(field: Field, samples: int | None = None) -> Analysis:
-    samples = _or_default(samples, field)
-    quick = quick_rule(field)
-    rules, is_quadrature = field.law.rules(samples)
-    x, theta_error, jacobian = find_root(field, quick, rules, is_quadrature)
-    value, _, hessian = field.local(x)
-    parts, covariance_error = _covariance(field, x, rules, is_quadrature, samples)
-    points = len(rules[0].weights) * (1 if is_quadrature else len(rules))
-    return Analysis(
-        theta=x,
-        theta_error=theta_error,
-        optimum=optimum_near(field, x),
-        value=float(value),
-        gain=float(1 / quick.mean(field.terms(x, quick.xi, quick.z)[1])),
-        jacobian=jacobian,
-        hessian=hessian,
-        exploration_covariance=field.law.covariance(rules[0]),
-        covariance_error=covariance_error,
-        integration=f"{'quadrature' if is_quadrature else field.law.sampling} on {points:,} points",
-        **parts._asdict(),
-    )
+_MOST_RELATIVE_ERROR = 0.05
+_NEGLIGIBLE_ERROR = 1e-20
 
 
 @overload
@@ -87,14 +37,18 @@ def analyze(
     samples: int | None = None,
     sweep: Sweep | None = None,
 ) -> Analysis | xr.Dataset:
-    """All that theory says of `SPSA1` or `SPSA2` near the root that the mean flow reaches from `theta0`.
+    """All that theory says of `SPSA1` or `SPSA2` in the long run: where it settles, and how noisy it is there.
 
-    The step size plays no part in the limit; see `advise` for finite runs.
+    A step adds α·f(θ, ξ) to θ, where f = −ξ·y/ε. The equilibrium θ* and the asymptotic covariance Σ are
+
+        E f(θ*, ξ) = 0,    Σ = the sum over all lags of the autocovariance of f(θ*, ξ_n)
+
+    The step size α plays no part in this limit. `advise` says whether a run reaches it.
 
     Args:
-        method: With i.i.d., zig-zag, cyclic or sinusoidal exploration, centred or not.
+        method: `SPSA1` or `SPSA2`, with i.i.d., zig-zag, cyclic or sinusoidal exploration, centred or not.
         objective: As for `simulate`. A `Stochastic` one needs its `mean`.
-        theta0: Where the mean flow starts.
+        theta0: The start. θ* is the root that the flow of the mean field reaches from here.
         n: The step at which to fix a gain or an objective that changes with the step.
         samples: The points to use where quadrature does not fit. By default 2¹⁷, and fewer above d = 128.
         sweep: As for `simulate`.
@@ -102,16 +56,28 @@ def analyze(
     Returns:
         An `Analysis`. With a sweep, a Dataset of the same names along the result's axes, which `plots` can lay over it.
 
-    >>> method = js.SPSA1(0.01, 0.5, js.Rademacher())
-    >>> analysis = js.theory.analyze(method, lambda x: x**2 + 1, 3.0)
-    >>> analysis.stable, round(analysis.nu.item(), 9), round(analysis.covariance.item(), 9)
-    (True, 4.0, 6.25)
-    >>> swept = js.theory.analyze(method, lambda x: x**2 + 1, 3.0, sweep={"method.gain": [0.5, 1.0]})
-    >>> swept["variance"].round(9).values.tolist()
-    [6.25, 4.0]
+    Raises:
+        NoTheoryError: If the theory does not cover the method or the objective.
+        ValueError: If the flow finds no root, or d is above 1,000.
+
+    Source: Lauand and Meyn, arXiv 2509.04424. The terms for centring, noise and periodic probing are our own.
+
+    Example:
+        >>> import jaxsim as js
+        >>> method = js.SPSA1(0.01, 0.5, js.Rademacher())
+        >>> limit = js.theory.analyze(method, lambda x: x**2 + 1, 3.0)
+        >>> limit.stable, round(limit.variance, 9)
+        (True, 6.25)
+        >>> limits = js.theory.analyze(method, lambda x: x**2 + 1, 3.0, sweep={"method.gain": [0.5, 1.0]})
+        >>> limits["variance"].round(9).values.tolist()
+        [6.25, 4.0]
     """
+
+    def entries(field: Field) -> dict[str, Any]:
+        return analyze_field(field, samples).as_dict()
+
     if sweep is not None:
-        return over_sweep(lambda f: analyze_field(f, samples).as_dict(), method, objective, theta0, n=n, sweep=sweep)
+        return over_sweep(entries, method, objective, theta0, n=n, sweep=sweep)
     with jax.enable_x64(True):
         return analyze_field(Field(method, objective, theta0, n), samples)
 
@@ -125,21 +91,51 @@ def equilibrium(
     samples: int | None = None,
     sweep: Sweep | None = None,
 ) -> PyTree:
-    """θ* in the shape of `theta0`, or with a sweep as a DataArray along `coord`.
+    """θ*, the root of SPSA's mean field. It lies O(ε²) from the optimum.
 
-    The arguments are those of `analyze`, which also gives the error and the stability.
+        E[ξ·y(θ*, ξ)/ε] = 0
+
+    `analyze` also gives its error, and says whether it is stable.
+
+    Args:
+        method: `SPSA1` or `SPSA2`, as for `analyze`.
+        objective: As for `simulate`. A `Stochastic` one needs its `mean`.
+        theta0: The start. θ* is the root that the flow of the mean field reaches from here.
+        n: The step at which to fix a gain or an objective that changes with the step.
+        samples: The points to use where quadrature does not fit. By default 2¹⁷, and fewer above d = 128.
+        sweep: As for `simulate`.
+
+    Returns:
+        θ* in the shape of `theta0`. With a sweep, a DataArray along its axes and `coord`.
+
+    Raises:
+        NoTheoryError: If the theory does not cover the method or the objective.
+        ValueError: If the flow finds no root, or d is above 1,000.
+
+    Source: Lauand and Meyn, arXiv 2509.04424.
+
+    Example:
+        The optimum is at 0, but probes of length 0.5 feel the steeper side.
+
+        >>> import jax.numpy as jnp
+        >>> import jaxsim as js
+        >>> method = js.SPSA2(0.1, 0.5, js.Rademacher())
+        >>> round(float(js.theory.equilibrium(method, lambda x: jnp.exp(x) - x, 1.0)), 4)
+        -0.0413
     """
 
-    def root(field: Field) -> np.ndarray:
-        x = find_root(field, quick_rule(field), *field.law.rules(_or_default(samples, field)))[0]
-        optimum_near(field, x)  # It refuses a false root, so far down a slope that the probes are lost to rounding.
-        return x
+    def root(field: Field) -> dict[str, np.ndarray]:
+        integrator = field.law.integrator(samples_or_default(samples, field))
+        theta = find_root(field, rough_rule(field), integrator).theta
+        # This refuses a false root, which lies so far down a slope that the probes are lost to rounding.
+        optimum_near(field, theta)
+        return {"theta": theta}
 
     if sweep is not None:
-        return over_sweep(lambda field: {"theta": root(field)}, method, objective, theta0, n=n, sweep=sweep)["theta"]
+        return over_sweep(root, method, objective, theta0, n=n, sweep=sweep)["theta"]
     with jax.enable_x64(True):
         field = Field(method, objective, theta0, n)
-        return field.layout.unravel(root(field))
+        return field.layout.unravel(root(field)["theta"])
 
 
 def asymptotic_covariance(
@@ -151,17 +147,44 @@ def asymptotic_covariance(
     samples: int | None = None,
     sweep: Sweep | None = None,
 ) -> Any:
-    """Σ as a d×d matrix, or with a sweep as a DataArray along `coord` and `other_coord`.
+    """Σ, which measures how noisy SPSA is at its equilibrium. With f̄ the mean field,
 
-    The arguments are those of `analyze`, which also gives its error and its parts.
+        Σ = the limit of N·Cov(the mean of f̄(θ_k) over N steps)
+
+    It warns if the integration error is above 5%. `analyze` also gives that error, and Σ's parts.
+
+    Args:
+        method: `SPSA1` or `SPSA2`, as for `analyze`.
+        objective: As for `simulate`. A `Stochastic` one needs its `mean`.
+        theta0: The start. Σ is taken at the root that the flow of the mean field reaches from here.
+        n: The step at which to fix a gain or an objective that changes with the step.
+        samples: The points to use where quadrature does not fit. By default 2¹⁷, and fewer above d = 128.
+        sweep: As for `simulate`.
+
+    Returns:
+        A d×d matrix. With a sweep, a DataArray along its axes, `coord` and `other_coord`.
+
+    Raises:
+        NoTheoryError: If the theory does not cover the method or the objective, or the root is not stable.
+        ValueError: If the flow finds no root, or d is above 1,000.
+
+    Source: Lauand and Meyn, arXiv 2509.04424.
+
+    Example:
+        With ±1 draws on this bowl, Σ = (1/ε + ε)².
+
+        >>> import jaxsim as js
+        >>> method = js.SPSA1(0.01, 0.1, js.Rademacher())
+        >>> js.theory.asymptotic_covariance(method, lambda x: x**2 + 1, 3.0).round(6).tolist()
+        [[102.01]]
     """
 
     def covariance(field: Field) -> dict[str, np.ndarray]:
         analysis = analyze_field(field, samples)
         analysis.require_stable()
-        error, size = analysis.covariance_error.trace(), analysis.variance
-        if error > 0.05 * size and error > 1e-20:
-            message = f"Σ has trace {size:.3g} ± {error:.2g}. Pass more samples, or see theory.analyze."
+        error = analysis.covariance_error.trace()
+        if error > max(_MOST_RELATIVE_ERROR * analysis.variance, _NEGLIGIBLE_ERROR):
+            message = f"Σ has trace {analysis.variance:.3g} ± {error:.2g}. Pass more samples, or see theory.analyze."
             warnings.warn(message, stacklevel=3)
         return {"covariance": analysis.covariance}
 
@@ -180,11 +203,13 @@ def mean_field(
     samples: int | None = None,
     sweep: Sweep | None = None,
 ) -> tuple[Any, Any]:
-    """f̄(θ), the expected update over the step size, which is about −Σ_ξ∇Γ(θ). It can be traced, as in a record.
+    """f̄(θ), SPSA's expected update over its step size. It can be traced, so a record can use it.
+
+        f̄(θ) = −E[ξ·y/ε] ≈ −Σ_ξ·∇Γ(θ)
 
     Args:
-        method: As for `analyze`. In a record of a sweep, pass `step.method`.
-        objective: Likewise.
+        method: `SPSA1` or `SPSA2`, as for `analyze`. In a record of a sweep, pass `step.method`.
+        objective: As for `simulate`. In a record of a sweep, pass `step.objective`.
         theta: The point.
         n: The step, if the gain or the objective changes with it.
         samples: As for `analyze`. When traced, the most points to use, which is 64 by default.
@@ -193,17 +218,28 @@ def mean_field(
     Returns:
         f̄(θ) and its integration error, over the flat coordinates. With a sweep they are DataArrays.
 
-    >>> method = js.SPSA2(0.25, 0.1, js.Rademacher())  # Halves θ at each step.
-    >>> record = {"beta": js.Mean(lambda theta: js.theory.mean_field(method, jnp.square, theta)[0])}
-    >>> round(js.simulate(method, jnp.square, 8.0, runs=1, steps=2, record=record)["beta"].item(), 6)
-    -6.0
+    Raises:
+        NoTheoryError: If the theory does not cover the method or the objective.
+
+    Source: Lauand and Meyn, arXiv 2509.04424.
+
+    Example:
+        This method halves θ at each step, from 8 to 4 and then 2. The mean field is −2θ.
+
+        >>> import jax.numpy as jnp
+        >>> import jaxsim as js
+        >>> method = js.SPSA2(0.25, 0.1, js.Rademacher())
+        >>> record = {"beta": js.Mean(lambda theta: js.theory.mean_field(method, jnp.square, theta)[0])}
+        >>> round(js.simulate(method, jnp.square, 8.0, runs=1, steps=2, record=record)["beta"].item(), 6)
+        -6.0
     """
     if sweep is None and traced.is_traced(method, objective, theta, n):
-        return pooled(*traced.means_by_rule(method, objective, theta, n, _checked(samples)))
+        value, error = traced.mean_field(method, objective, theta, n, checked_samples(samples))
+        return value, error
 
     def at_start(field: Field) -> dict[str, np.ndarray]:
-        rules, is_quadrature = field.law.rules(_or_default(samples, field))
-        value, error = pooled(by_rule(functools.partial(field.mean, field.start), rules), is_quadrature)
+        integrator = field.law.integrator(samples_or_default(samples, field))
+        value, error = integrator.integral(functools.partial(field.mean, field.start))
         return {"mean_field": value, "error": error}
 
     if sweep is not None:

@@ -11,10 +11,11 @@ from jaxsim.objectives.varying import at_step
 from jaxsim.parts.base import Number, PyTree, lists_as_arrays
 from jaxsim.parts.gains import as_gain
 from jaxsim.parts.layout import Layout, ravel
-from jaxsim.theory.probe import CHANGING_GAIN, NoTheoryError, Probe, mean_update, refuse_uncovered
-from jaxsim.theory.rules import Rule
+from jaxsim.theory.errors import CHANGING_GAIN, NoTheoryError, refuse_uncovered
+from jaxsim.theory.probe import Probe, mean_update
+from jaxsim.theory.rules import Integral, Rule
 
-SAMPLES = 64
+_DEFAULT_SAMPLES = 64
 """A record computes the mean field at every step of every run, so its rule is small."""
 
 
@@ -22,28 +23,28 @@ def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def means_by_rule(
-    method: Any, objective: Function, theta: PyTree, n: Number | None, samples: int | None
-) -> tuple[list[Array], bool]:
-    """f̄(θ) by each of the law's rules, and whether those are quadratures. Any number here may be a tracer."""
+def mean_field(method: Any, objective: Function, theta: PyTree, n: Number | None, samples: int | None) -> Integral:
+    """f̄(θ) and its error. Any number here may be a tracer."""
     refuse_uncovered(method, objective, n)
     theta = lists_as_arrays(theta)
     x = ravel(theta)
-    if n is None and _reads_step(method, x):
-        raise NoTheoryError(CHANGING_GAIN)
-    n = 1 if n is None else n
+    if n is None:
+        if _gain_reads_step(method, x):
+            raise NoTheoryError(CHANGING_GAIN)
+        n = 1
     probe = Probe(method, at_step(objective, n), n, Layout.of(theta))
     law = probe.law(is_traced=True)
 
     def mean(rule: Rule) -> Array:
         xi, z = jnp.asarray(rule.xi, x.dtype), jnp.asarray(rule.z, x.dtype)
-        slopes = jax.vmap(probe.terms, (None, 0, 0))(x, xi, z)[0]
-        return mean_update(law, rule, slopes[:, None], lambda: probe.gradient(x)[:, None])[:, 0].astype(x.dtype)
+        terms = jax.vmap(probe.terms, in_axes=(None, 0, 0))(x, xi, z)
+        return mean_update(law, rule, terms.quotient, lambda: probe.gradient(x)).astype(x.dtype)
 
-    rules, is_quadrature = law.rules(samples or SAMPLES, quick=True)
-    return [mean(rule) for rule in rules], is_quadrature
+    return law.integrator(samples or _DEFAULT_SAMPLES, quick=True).integral(mean)
 
 
-def _reads_step(method: Any, x: Array) -> bool:
+def _gain_reads_step(method: Any, x: Array) -> bool:
+    """A traced gain cannot be tried at several steps, so this looks at whether its program uses n."""
     program = jax.make_jaxpr(lambda n: as_gain(method.gain).radius(x, x[0], n))(1).jaxpr
-    return any(variable is program.invars[0] for equation in program.eqns for variable in equation.invars)
+    (n,) = program.invars
+    return any(variable is n for equation in program.eqns for variable in equation.invars)
