@@ -83,9 +83,9 @@ def _save(study: Any, folder: Folder, figure: str, began: float) -> Any:
 
 
 def _study_command(name: str) -> tuple[Callable[..., None], list[inspect.Parameter], str]:
-    from jaxsim.studies import _frame, _report
+    from jaxsim.studies import _options, _report
 
-    parameters = _frame.parameters_of(name)
+    parameters = _options.parameters_of(name)
 
     def command(out: Path, overwrite: bool, **options: Any) -> None:
         folder = _folder(out, overwrite, options)
@@ -96,7 +96,7 @@ def _study_command(name: str) -> tuple[Callable[..., None], list[inspect.Paramet
         _run(name, folder, **options)
         folder.finish(name)
 
-    return command, list(map(_study_parameter, parameters)), _frame.module_of(name).__doc__
+    return command, list(map(_study_parameter, parameters)), _options.module_of(name).__doc__
 
 
 def _run_all(out: Path, overwrite: bool, **options: Any) -> None:

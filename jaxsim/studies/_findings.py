@@ -12,12 +12,15 @@ _WORST_FIRST = (Verdict.FAILS, Verdict.NOT_YET_ASYMPTOTIC, Verdict.NOT_RESOLVED,
 
 
 class Finding(NamedTuple):
+    """One case of a claim: a row of its table."""
+
     claim: str
     case: str
     predicted: float
-    allowed: str
     measured: Estimate
-    verdict: Verdict | None
+    allowed: str = ""
+    """The range that passes, as text."""
+    verdict: Verdict | None = None
     """None for a measurement that tests nothing."""
     source: str = ""
     """Who made the claim. It is empty for a question of our own."""
@@ -34,9 +37,9 @@ def judged(measured: Estimate, low: float, high: float, forecast: Estimate | Non
     has_interval = measured.low <= measured.high
     if forecast is None or verdict == Verdict.HOLDS or not has_interval:
         return verdict
-    if verdict == Verdict.FAILS:
+    if verdict == Verdict.FAILS:  # The measurement must meet the forecast's range.
         is_too_short = measured.high >= forecast.low and measured.low <= forecast.high
-    else:
+    else:  # More runs would not resolve it, if the forecast itself is not allowed.
         is_too_short = forecast.value < low or forecast.value > high
     return Verdict.NOT_YET_ASYMPTOTIC if is_too_short else verdict
 

@@ -1,6 +1,7 @@
 """What theory expects of a run that is too short for its limit: the `forecast` of `Study.check`.
 
-Nothing here simulates, so a method that is broken cannot widen its own excuse.
+Nothing here simulates, so a method that is broken cannot widen its own excuse. A forecast is an
+`Estimate`: the value to expect, and the range that the model leaves open.
 """
 
 import functools
@@ -24,19 +25,28 @@ def departure(
     """How far SPSA's statistics over the last 70% of the steps are from their limit. `limit` saves computing that.
 
     Returns:
-        `excess`, the ratio of the run's Σ to the exact one. `distortion`, the sum of the sizes of all the effects
-        on a log scale. `jitter`, one factor of the excess. And `softening`, the factor by which a mean field that
-        weakens away from θ* multiplies the variance of the iterates' average.
+        A Dataset of four numbers, so that those of several cases can be joined.
+
+        - `excess`: the ratio of the run's Σ to the exact one.
+        - `jitter`: one factor of that, as in `theory.Outlook`.
+        - `softening`: by what factor a mean field that weakens away from θ* multiplies the average's variance.
+        - `distortion`: the sum of the sizes of all these effects, on a log scale.
     """
     limit = limit or theory.analyze(method, objective, start)
     field_at = functools.partial(Field, method, objective, start)
     with jax.enable_x64(True):
         field = field_at(None)
         run = finite.FiniteRun(field, limit, field_at, first=1, after=burn_in(steps), steps=steps)
-        factors, softening = run.factors(method.step_size, field.start[None]), run.softening(method.step_size)
-    distortion = finite.distortion(factors) + abs(np.log(softening))
-    excess = np.prod(list(factors.values()))
-    return xr.Dataset({"excess": excess, "distortion": distortion, "jitter": factors["jitter"], "softening": softening})
+        factors = run.factors(method.step_size, field.start[None])
+        softening = run.softening(method.step_size)
+    return xr.Dataset(
+        {
+            "excess": np.prod(list(factors.values())),
+            "jitter": factors["jitter"],
+            "softening": softening,
+            "distortion": finite.distortion(factors) + abs(np.log(softening)),
+        }
+    )
 
 
 def leeway(distortion: Any) -> Any:
@@ -57,6 +67,7 @@ def of_variance(exact: Any, excess: Any, distortion: Any) -> Estimate:
 def of_slope(claimed: Any, axis: str, excess: xr.DataArray, distortion: xr.DataArray) -> Estimate:
     """The forecast of such a quantity's log-log slope along an axis."""
     logs = np.log(excess[axis]) - np.log(excess[axis]).mean()
-    weights = logs / (logs**2).sum()
-    tilt, reach = (weights * np.log(excess)).sum(axis), (abs(weights) * leeway(distortion)).sum(axis)
+    weights = logs / (logs**2).sum()  # Those of each point in a least-squares slope.
+    tilt = (weights * np.log(excess)).sum(axis)
+    reach = (abs(weights) * leeway(distortion)).sum(axis)
     return Estimate(claimed + tilt, claimed - reach, claimed + reach)

@@ -7,6 +7,7 @@ from jaxsim.objectives.oracle import Oracle
 from jaxsim.parts.base import PyTree
 
 FALL = {"fall": js.Mean(lambda step: step.diagnostics["fall"], whole_step=True)}
+"""The record of a run's mean fall in loss."""
 
 
 class Held(js.Method):
@@ -19,4 +20,5 @@ class Held(js.Method):
 
     def advance(self, state: js.State, oracle: Oracle, key: Array, n: Array) -> tuple[js.State, js.Info]:
         moved, info = self.inner.advance(state, oracle, key, n)
-        return moved.replace(x=state.x), info + js.Info({"fall": oracle.value(state.x) - oracle.value(moved.x)})
+        fall = oracle.value(state.x) - oracle.value(moved.x)
+        return moved.replace(x=state.x), info + js.Info({"fall": fall})

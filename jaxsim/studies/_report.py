@@ -56,11 +56,14 @@ def _rows(findings: list["Finding"]) -> tables.Rows:
 
 def _captioned_rows(study: "Study") -> dict[str, tables.Rows]:
     """A table for each claim, under the claim, its verdict and its source."""
-    sources = study.sources()
-    captions = {
-        claim: f"{claim}: {verdict.upper()} ({sources[claim] or _OURS})" for claim, verdict in study.verdicts().items()
-    }
-    return {captions.get(claim, claim): _rows(findings) for claim, findings in study.claims().items()}
+    verdicts, sources = study.verdicts(), study.sources()
+    by_caption = {}
+    for claim, findings in study.claims().items():
+        caption = claim
+        if claim in verdicts:
+            caption = f"{claim}: {verdicts[claim].upper()} ({sources[claim] or _OURS})"
+        by_caption[caption] = _rows(findings)
+    return by_caption
 
 
 def _title(study: "Study") -> str:
@@ -139,11 +142,10 @@ def _summary(studies: list["Study"], skipped: dict[str, str]) -> list[str]:
         for study in studies
         for claim, verdict in study.verdicts().items()
     ]
-    groups: dict[str, tables.Rows] = {
-        "The sources' claims": [(name, claim, source, verdict) for name, claim, source, verdict in claims if source],
-        "Our own questions": [(name, claim, "", verdict) for name, claim, source, verdict in claims if not source],
-        "Not run": [(name, reason, "", "not resolved") for name, reason in skipped.items()],
-    }
+    sourced = [(name, claim, source, verdict) for name, claim, source, verdict in claims if source]
+    ours = [(name, claim, "", verdict) for name, claim, source, verdict in claims if not source]
+    not_run = [(name, reason, "", "not resolved") for name, reason in skipped.items()]
+    groups: dict[str, tables.Rows] = {"The sources' claims": sourced, "Our own questions": ours, "Not run": not_run}
     headings = ("study", "claim", "source", "verdict")
     return [tables.as_html(_without_empty_columns([headings, *rows]), title) for title, rows in groups.items() if rows]
 

@@ -4,8 +4,6 @@ The loss is ‖θ‖²/2 with θ, and so the gradient, drawn from N(0, I). The m
 the same θ. Each figure is the method's mean fall in loss over the oracle's.
 """
 
-import functools
-
 import jax
 import numpy as np
 import xarray as xr
@@ -14,9 +12,10 @@ import jaxsim as js
 from jaxsim import plots, stats
 from jaxsim.studies import _released
 from jaxsim.studies._findings import RAY_NOTES
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study
 from jaxsim.studies._held import FALL, Held
 from jaxsim.studies._labelled import joined, signed
+from jaxsim.studies._options import option
 
 
 def run(
@@ -26,40 +25,51 @@ def run(
     dimension: int = option(12, "The dimension d.", full=32),
     measurements: list[int] = option((2, 4, 8, 12), "The counts M, at most d.", full=(2, 4, 8, 16, 32)),
 ) -> None:
-    measurements, loss = sorted(set(measurements)), js.Quadratic.isotropic(dimension)
+    measurements = sorted(set(measurements))
     if not 1 <= measurements[0] <= measurements[-1] <= dimension:
         raise ValueError(f"measurements must be from 1 to the dimension ({dimension}), but they are {measurements}.")
-
-    def start(key: jax.Array) -> jax.Array:
-        return jax.random.normal(key, (dimension,))
-
-    def fall(label: str, method: js.Method, period: int = 1, sweep: dict | None = None) -> xr.DataArray:
-        """Each run's mean fall in a move, for a method that moves once in `period` steps."""
-        steps = moves * period
-        result = study.simulate(label, Held(method), loss, start, runs=runs, steps=steps, sweep=sweep, record=FALL)
-        return period * signed(result, "fall")
-
-    def by_count(label: str, method: js.Method, path: str) -> xr.DataArray:
-        _released.note_unread(study, [f"{label} {m}" for m in measurements])
-        return fall(label, method, sweep={path: measurements}).rename({path: "m"})
-
-    oracle = fall("oracle", js.RayOracle())
-    parallel = by_count("parallel", js.PosteriorRay(1, curvature=1.0), "method.inner.measurements")
-    projected = by_count("projected", js.ProjectedRay(1), "method.inner.dimension")
-    # These runs differ in length, so they cannot be one sweep.
-    in_turn = {m: fall(f"sequential {m}", js.PosteriorRay(m, 1.0, sequential=True), period=m) for m in measurements}
-    falls = joined("rule", {"parallel": parallel, "sequential": joined("m", in_turn), "projected": projected})
+    oracle_falls = _falls(study, "oracle", js.RayOracle())
+    falls = _falls_by_rule(study, measurements)
 
     shares = np.array(measurements) / dimension
-    kept, case = stats.ratio(falls.assign_coords(share=("m", shares)), oracle), f"{{rule}}, {{m}} of {dimension}"
-    check = functools.partial(study.check, within=0.1, source=RAY_NOTES)
-    check(
-        "The posterior rule keeps M/d of the oracle's progress", case, kept.sel(rule=["parallel", "sequential"]), shares
-    )
-    check("The projected oracle keeps m/d", case, kept.sel(rule="projected"), shares)
-    gain = stats.ratio(falls, between=("sequential", "parallel"))
-    check("Measuring in turn gains nothing (sequential over parallel)", "M = {m}", gain, 1)
+    kept = stats.ratio(falls.assign_coords(share=("m", shares)), oracle_falls)
+    case = f"{{rule}}, {{m}} of {dimension}"
+    claim = "The posterior rule keeps M/d of the oracle's progress"
+    study.check(claim, case, kept.sel(rule=["parallel", "sequential"]), shares, within=0.1, source=RAY_NOTES)
+    claim = "The projected oracle keeps m/d"
+    study.check(claim, case, kept.sel(rule="projected"), shares, within=0.1, source=RAY_NOTES)
+    claim = "Measuring in turn gains nothing (sequential over parallel)"
+    ratio = stats.ratio(falls, between=("sequential", "parallel"))
+    study.check(claim, "M = {m}", ratio, 1, within=0.1, source=RAY_NOTES)
 
     (ax,) = study.axes(1)
-    plots.log_axes(plots.intervals("share", kept, predicted=shares, ax=ax), shares)
+    plots.intervals("share", kept, predicted=shares, ax=ax)
+    plots.log_axes(ax, shares)
     ax.set(xlabel="M/d", ylabel="share of the oracle's progress", title="Measured (markers) and M/d (line)")
+
+
+def _falls(study: Study, label: str, method: js.Method, period: int = 1, sweep: dict | None = None) -> xr.DataArray:
+    """Each run's mean fall in loss from a move, for a method that moves once in `period` steps."""
+    d, runs, steps = study.settings["dimension"], study.settings["runs"], study.settings["moves"] * period
+
+    def start(key: jax.Array) -> jax.Array:
+        return jax.random.normal(key, (d,))
+
+    loss = js.Quadratic.isotropic(d)
+    result = study.simulate(label, Held(method), loss, start, runs=runs, steps=steps, sweep=sweep, record=FALL)
+    return period * signed(result, "fall")
+
+
+def _falls_by_rule(study: Study, measurements: list[int]) -> xr.DataArray:
+    """Those of each rule that has only `m` measurements."""
+
+    def swept(label: str, method: js.Method, path: str) -> xr.DataArray:
+        _released.note_unread(study, [f"{label} {m}" for m in measurements])
+        return _falls(study, label, method, sweep={path: measurements}).rename({path: "m"})
+
+    parallel = swept("parallel", js.PosteriorRay(1, curvature=1.0), "method.inner.measurements")
+    projected = swept("projected", js.ProjectedRay(1), "method.inner.dimension")
+    sequential = {}
+    for m in measurements:  # These runs differ in length, so they cannot be one sweep.
+        sequential[m] = _falls(study, f"sequential {m}", js.PosteriorRay(m, 1.0, sequential=True), period=m)
+    return joined("rule", {"parallel": parallel, "sequential": joined("m", sequential), "projected": projected})

@@ -6,16 +6,17 @@ that with zig-zag. The noise's part is measured as what it changes in a run that
 
 import dataclasses
 
-import jax
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 
 import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _finite, _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import joined, signed
+from jaxsim.studies._options import distinct, option
 
 TOLERANCE = 0.2
 
@@ -30,38 +31,39 @@ def run(
     sigma: float = option(1.0, "The noise's standard deviation σ."),
     correlation: list[float] = option((-0.5, 0.0, 0.5, 0.9, 0.99), "The correlations ρ, above −1 and below 1."),
 ) -> None:
-    correlation = _spsa.distinct("correlation", correlation)
+    correlation = distinct("correlation", correlation)
     if not sigma > 0:
         raise ValueError(f"sigma must be positive, but it is {sigma}.")
     found = joined("exploration", {name: _measure(study, name, correlation) for name in _spsa.EXPLORATIONS})
     found = found.assign_coords(renewal=1 - found["correlation"])
-    law = joined("exploration", {"i.i.d.": xr.ones_like(found["renewal"]), "zig-zag": found["renewal"]})
+    noise_law = joined("exploration", {"i.i.d.": xr.ones_like(found["renewal"]), "zig-zag": found["renewal"]})
 
-    def check(claim: str, measured: stats.Estimate, exact: xr.DataArray) -> None:
+    def check_and_draw(claim: str, samples: xr.DataArray, exact: xr.DataArray, ax: Axes) -> None:
+        measured = stats.mean(samples)
         forecast = _finite.of_variance(exact, found["excess"], found["distortion"])
         study.check(claim, "{exploration}, ρ = {correlation:g}", measured, exact, within=TOLERANCE, forecast=forecast)
-
-    noise, whole = stats.mean(found["noise_sample"]), stats.mean(found["sample"])
-    check("The noise adds 1 − ρ to zig-zag's Σ, and 1 to i.i.d.'s (in units of σ²·Σ_ξ/ε²)", noise, law)
-    check("N·Var under correlated noise is the exact Σ", whole, found["exact"])
-
-    panels = [(noise, law, "in units of σ²·Σ_ξ/ε²", "The noise's part"), (whole, found["exact"], "N·Var", "All of Σ")]
-    for ax, (measured, exact, unit, title) in zip(study.axes(2), panels, strict=True):
         plots.intervals("renewal", measured, predicted=exact, ax=ax)
-        plots.log_axes(ax, found["renewal"])
-        ax.set(xlabel="1 − ρ", ylabel=unit, title=f"{title}: measured (markers), exact (lines)")
+        plots.log_axes(ax, found["renewal"]).set(xlabel="1 − ρ")
+
+    left, right = study.axes(2)
+    claim = "The noise adds 1 − ρ to zig-zag's Σ, and 1 to i.i.d.'s (in units of σ²·Σ_ξ/ε²)"
+    check_and_draw(claim, found["noise_sample"], noise_law, left)
+    left.set(ylabel="in units of σ²·Σ_ξ/ε²", title="The noise's part: measured (markers), exact (lines)")
+    check_and_draw("N·Var under correlated noise is the exact Σ", found["sample"], found["exact"], right)
+    right.set(ylabel="N·Var", title="All of Σ: measured (markers), exact (lines)")
 
 
 def _measure(study: Study, name: str, correlation: list[float]) -> xr.Dataset:
     """By ρ: each run's sample of Σ and of the noise's part, the exact Σ, and the run's departure from its limit."""
     objective, start, steps, eps, sigma = (study.settings[k] for k in ("objective", "start", "steps", "eps", "sigma"))
-    method, noisy = _spsa.method(_spsa.EXPLORATIONS[name], eps), js.Noisy(objective, sigma)
-    sweep, after = {"objective.correlation": correlation}, _spsa.burn_in(steps)
+    method = _spsa.method(_spsa.EXPLORATIONS[name], eps)
+    noisy = js.Noisy(objective, sigma)
+    sweep = {"objective.correlation": correlation}
     limits = theory.analyze(method, noisy, start, sweep=sweep).rename({"objective.correlation": "correlation"})
     white = theory.analyze(method, noisy, start)  # θ* and A do not depend on the noise.
-    method = dataclasses.replace(method, step_size=theory.power_law(white, after, relaxations=20))
+    method = dataclasses.replace(method, step_size=theory.power_law(white, _spsa.burn_in(steps), relaxations=20))
 
-    record = {"gradient": js.Mean(jax.grad(objective), after=after)}
+    record = _spsa.mean_gradient(objective, steps)
     loud = signed(_spsa.simulate(study, name, method, objective=noisy, sweep=sweep, record=record), "gradient")
     quiet = signed(_spsa.simulate(study, f"{name} without noise", method, record=record), "gradient")
 
@@ -71,7 +73,7 @@ def _measure(study: Study, name: str, correlation: list[float]) -> xr.Dataset:
         departures[rho] = _finite.departure(method, noisy, start, steps=steps, limit=limit)
     unit = sigma**2 * np.trace(white.exploration_covariance) / white.gain**2
     return joined("correlation", departures).assign(
-        sample=_spsa.sigma_samples(loud, white, steps - after),
-        noise_sample=_spsa.sigma_samples(loud - quiet, white, steps - after) / unit,
+        sample=_spsa.sigma_samples(loud, white, _spsa.kept(steps)),
+        noise_sample=_spsa.sigma_samples(loud - quiet, white, _spsa.kept(steps)) / unit,
         exact=limits["variance"],
     )

@@ -16,11 +16,13 @@ from jaxsim import plots, stats, theory
 from jaxsim.methods.geometry import gradient_curvature
 from jaxsim.studies import _released
 from jaxsim.studies._findings import RAY_NOTES
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study
 from jaxsim.studies._held import FALL, Held
 from jaxsim.studies._labelled import signed
+from jaxsim.studies._options import option
 
 RANK = 4
+MOVES_PER_DIMENSION = 40
 RAYS = {"α-ray": js.AlphaRay(), "ray oracle": js.RayOracle()}
 SPECTRA = {
     "isotropic": js.Quadratic.isotropic,
@@ -32,6 +34,7 @@ SPECTRA = {
 
 
 def spectra(d: int) -> dict[str, np.ndarray]:
+    """By name, a diagonal Hessian h. At θ = (1, …, 1) it is also the gradient."""
     return {name: np.asarray(quadratic(d).spectrum) for name, quadratic in SPECTRA.items()}
 
 
@@ -53,16 +56,17 @@ def run(
     steps: int = option(1_000, "Directions in a run.", full=2_000),
     dimensions: list[int] = option((2, 8, 32, 128, 512), "The values of d.", full=(2, 4, 8, 16, 64, 256, 1_024, 4_096)),
 ) -> None:
-    if (dimensions := sorted(set(dimensions)))[0] < 2:
+    dimensions = sorted(set(dimensions))
+    if dimensions[0] < 2:
         raise ValueError(f"dimensions must be at least 2, but they are {dimensions}.")
-    law, parabola, plateau, trajectories = study.axes(4)
+    law_ax, parabola_ax, plateau_ax, trajectories_ax = study.axes(4)
     progress, predicted = _progress(study, dimensions)
-    _check_law(study, progress, predicted, law)
-    if flat := [d for d in dimensions if d >= RANK]:
-        _check_plateau(study, progress.sel(spectrum=f"rank {RANK}", d=flat), plateau)
+    _check_law(study, progress, predicted, law_ax)
+    if above_rank := [d for d in dimensions if d >= RANK]:
+        _check_plateau(study, progress.sel(spectrum=f"rank {RANK}", d=above_rank), plateau_ax)
     middle = dimensions[len(dimensions) // 2]
-    _check_parabola(study, middle, parabola)
-    _check_trajectories(study, 2 * runs, middle, trajectories)
+    _check_parabola(study, middle, parabola_ax)
+    _check_trajectories(study, 2 * runs, middle, trajectories_ax)
 
 
 def _falls(study: Study, label: str, method: js.Method, d: int, sweep: dict) -> xr.DataArray:
@@ -81,17 +85,19 @@ def _progress(study: Study, dimensions: list[int]) -> tuple[stats.Estimate, xr.D
     falls = _falls(study, "progress", js.AlphaRay(), dimensions[0], sweep)
 
     def on_grid(values: Any, **more: Any) -> xr.DataArray:
+        """The sweep's one axis of Hessians becomes two, `spectrum` and `d`."""
         coords = {"spectrum": list(SPECTRA), "d": dimensions, **more}
         return xr.DataArray(np.reshape(values, [len(labels) for labels in coords.values()]), coords)
 
     falls = on_grid(falls.transpose("objective.spectrum", ...).values, ray=list(RAYS), run=falls["run"].values)
-    line_search = on_grid([(h @ h) ** 2 / (2 * h @ h**2) for h in hessians])
+    line_search = on_grid([(h @ h) ** 2 / (2 * h @ h**2) for h in hessians])  # ‖g‖⁴/(2gᵀHg)
     d_eff = on_grid([theory.effective_dimension(h, h) for h in hessians])
     return stats.mean(falls / line_search), 1 / (2 * d_eff)
 
 
 def _check_law(study: Study, progress: stats.Estimate, predicted: xr.DataArray, ax: Axes) -> None:
-    ray, oracle, case = progress.sel(ray="α-ray"), progress.sel(ray="ray oracle"), "{spectrum}, d = {d}"
+    ray, oracle = progress.sel(ray="α-ray"), progress.sel(ray="ray oracle")
+    case = "{spectrum}, d = {d}"
     claim = "The best α-ray makes 1/(2 d_eff) of line search's progress"
     study.check(claim, case, ray, predicted, within=0.05, source=RAY_NOTES)
     study.show("The ray oracle's progress, beside the α-ray's prediction", case, oracle, predicted)
@@ -100,8 +106,10 @@ def _check_law(study: Study, progress: stats.Estimate, predicted: xr.DataArray, 
 
 
 def _check_plateau(study: Study, progress: stats.Estimate, ax: Axes) -> None:
-    d_eff, d = stats.Estimate(0.5 / progress.value, 0.5 / progress.high, 0.5 / progress.low), progress.value["d"]
-    claim, predicted = "Flat coordinates are free: d_eff = d(r+2)/(d+2)", d * (RANK + 2) / (d + 2)
+    d = progress.value["d"]
+    d_eff = stats.Estimate(value=0.5 / progress.value, low=0.5 / progress.high, high=0.5 / progress.low)
+    claim = "Flat coordinates are free: d_eff = d(r+2)/(d+2)"
+    predicted = d * (RANK + 2) / (d + 2)
     study.check(claim, f"r = {RANK}, d = {{d}}", d_eff.sel(ray="α-ray"), predicted, within=0.05, source=RAY_NOTES)
     plots.intervals("d", d_eff.sel(ray="α-ray"), predicted=predicted, label="α-ray", ax=ax)
     plots.intervals("d", d_eff.sel(ray="ray oracle"), label="ray oracle", ax=ax)
@@ -115,10 +123,14 @@ def _check_parabola(study: Study, d: int, ax: Axes) -> None:
     falls = _falls(study, "parabola", js.AlphaRay(1.0), d, {"objective.spectrum": [h], "method.inner.alpha": alphas})
     changes = -falls.squeeze("objective.spectrum").rename({"method.inner.alpha": "alpha"})
     measured, expected = stats.mean(changes), theory.alpha_ray_change(alphas, h, h)
-    claim, case = "One move's mean change is the predicted parabola in α", f"d = {d}, α = {{alpha:.3g}}"
-    margin = -0.1 * expected.min()
+
+    claim = "One move's mean change is the predicted parabola in α"
+    case = f"d = {d}, α = {{alpha:.3g}}"
+    margin = 0.1 * abs(expected.min())
     study.check(claim, case, measured, expected, low=expected - margin, high=expected + margin, source=RAY_NOTES)
-    linear, square = np.linalg.lstsq(np.c_[alphas, alphas**2], changes.values)[0]
+
+    # Each run gets a parabola of its own, so that the vertex has an interval.
+    linear, square = np.linalg.lstsq(np.column_stack([alphas, alphas**2]), changes.values)[0]
     best = stats.ratio(-linear, 2 * square)
     study.check(claim, "the best α", best, theory.best_alpha(h, h), within=0.05, source=RAY_NOTES)
     plots.intervals("alpha", measured, predicted=expected, ax=ax)
@@ -126,7 +138,7 @@ def _check_parabola(study: Study, d: int, ax: Axes) -> None:
 
 
 def _check_trajectories(study: Study, runs: int, d: int, ax: Axes) -> None:
-    moves = 40 * d
+    moves = MOVES_PER_DIMENSION * d
     sweep = {"objective.spectrum": {name: spectra(d)[name] for name in ("λ = 1/i", "condition 100")}}
     d_eff = js.Trace(lambda step: theory.effective_dimension_at(step.objective, step.theta), whole_step=True)
     record = {"score": js.Mean(score, whole_step=True), "d_eff": d_eff}

@@ -20,11 +20,18 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _released, _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import joined
+from jaxsim.studies._options import distinct, option
 
-_POLISH = 2_000
 LEAST_LEAD = 0.01
+_POLISHING_STEPS = 2_000
+_TINY_GAIN = 1e-3
+"""With it, θ* is the bottom of a basin."""
+_LEAST_IMPROVEMENT = 1e-6
+"""A basin must be better than the first by this share of its value, or it may be the same one."""
+_SAME_DEPTH = 1e-3
+"""A run has reached the best basin if it is within this share of the way down from the first."""
 
 
 def rastrigin(theta: Array, centre: float) -> Array:
@@ -41,57 +48,78 @@ def run(
     floor: float = option(0.0, "A lower bound on the objective, for the objective gain."),
     scale: float = option(0.3, "The step size is scale·n^−0.6, capped at its value at step 100."),
 ) -> None:
-    eps, problems = _spsa.distinct("eps", eps), {"your objective": (objective, start)}
+    eps = distinct("eps", eps)
+    landscapes: dict[str, Any] = {"your objective": (objective, start)}
     if objective is None:
-        problems = {
+        landscapes = {
             "best at the centre": (js.Objective(rastrigin, centre=0.0), [3.0, 3.0]),
             "best away from it": (js.Objective(rastrigin, centre=3.0), [0.0, 0.0]),
         }
     step_size = js.PowerLaw(scale, 0.6, cap=scale * 100**-0.6)
-    for ax, (title, (loss, first)) in zip(study.axes(len(problems)), problems.items(), strict=True):
-        problem = _Problem(study, title, loss, first, step_size)
-        gains: dict[str, tuple[Any, dict[str, Any]]] = {"constant": (eps[0], {"method.gain": eps})}
-        for name, gain in {"distance": js.DistanceGain(eps[0]), "objective": js.ObjectiveGain(eps[0], floor)}.items():
-            widening = problem.width(gain) / eps[0]
-            gains[name] = (gain, {"method.gain.eps": eps})
-            gains[f"{name} control"] = (eps[0], {"method.gain": {e: e * widening for e in eps}})
-        _released.note_unread(
-            study, [f"{title}, wide", f"{title}, wide, polished"], "Each gain now has its own control."
-        )
-        depths = joined("gain", {name: problem.depths(name, *gain) for name, gain in gains.items()})
+    for ax, (title, (loss, theta0)) in zip(study.axes(len(landscapes)), landscapes.items(), strict=True):
+        retired = [f"{title}, wide", f"{title}, wide, polished"]
+        _released.note_unread(study, retired, "Each gain now has its own control.")
+        problem = _Problem(study, title, loss, theta0, step_size)
+        depths = problem.depths_by_gain(eps, floor)
         _report(study, title, problem.reached_best(depths), ax)
 
 
 class _Problem:
-    def __init__(self, study: Study, title: str, loss: Function, start: list[float], step_size: js.PowerLaw) -> None:
-        self.study, self.title, self.loss, self.start, self.step_size = study, title, loss, start, step_size
-        self.first_basin = theory.analyze(js.SPSA2(step_size, 1e-3, js.Uniform()), loss, start)
+    """One objective and start. A run's depth is the value at the bottom of the basin that it ends in."""
 
-    def width(self, gain: js.Gain) -> float:
+    def __init__(self, study: Study, title: str, loss: Function, start: list[float], step_size: js.PowerLaw) -> None:
+        self.study = study
+        self.title = title
+        self.loss = loss
+        self.start = start
+        self.step_size = step_size
+        self.first_basin = theory.analyze(js.SPSA2(step_size, _TINY_GAIN, js.Uniform()), loss, start)
+
+    def depths_by_gain(self, eps: list[float], floor: float) -> xr.DataArray:
+        """For a constant gain, both state-dependent ones, and the control of each."""
+        depths = {"constant": self._depths("constant", eps[0], {"method.gain": eps})}
+        for name, gain in {"distance": js.DistanceGain(eps[0]), "objective": js.ObjectiveGain(eps[0], floor)}.items():
+            depths[name] = self._depths(name, gain, {"method.gain.eps": eps})
+            widening = self._width(gain) / eps[0]
+            widened = {e: e * widening for e in eps}
+            depths[f"{name} control"] = self._depths(f"{name} control", eps[0], {"method.gain": widened})
+        return joined("gain", depths)
+
+    def _width(self, gain: js.Gain) -> float:
         """The gain's ε at the bottom of the first basin, to three digits, so that rounding cannot change a sweep."""
         bottom = self.first_basin
-        return float(f"{gain.radius(jnp.asarray(bottom.theta), jnp.asarray(bottom.value), jnp.asarray(1)):.3g}")
+        width = gain.radius(jnp.asarray(bottom.theta), jnp.asarray(bottom.value), jnp.asarray(1))
+        return float(f"{width:.3g}")
 
-    def depths(self, name: str, gain: Any, sweep: dict[str, Any]) -> xr.DataArray:
-        """By ε• and run, the bottom of the basin that the run ends in, or +inf if it diverged."""
-        label, method = f"{self.title}, {name}", js.SPSA1(self.step_size, gain, js.ZigZag(js.Uniform()))
+    def _depths(self, name: str, gain: Any, sweep: dict[str, Any]) -> xr.DataArray:
+        """By ε• and run. A run that diverged has +inf."""
+        label = f"{self.title}, {name}"
+        method = js.SPSA1(self.step_size, gain, js.ZigZag(js.Uniform()))
         result = _spsa.simulate(self.study, label, method, objective=self.loss, theta0=self.start, sweep=sweep)
-        diverged = result["diverged"].rename({result["diverged"].dims[0]: "eps"})
-        ends = result["theta"].where(~result["diverged"], 0).values.reshape(diverged.size, -1)
-        polish = js.GradientDescent(0.25 / np.abs(self.first_basin.hessian).sum(1).max())
-        options = {"runs": len(ends), "steps": _POLISH, "record": {"depth": js.Trace(self.loss, at=_POLISH)}}
-        polished = self.study.simulate(f"{label}, polished", polish, self.loss, js.PerRun(ends), **options)
-        return xr.where(diverged, np.inf, polished["depth"].values.reshape(diverged.shape))
+        result = result.rename({result["diverged"].dims[0]: "eps"})
+        diverged = result["diverged"]
+        ends = result["theta"].where(~diverged, 0).values.reshape(diverged.size, -1)
+        depths = self._polished(f"{label}, polished", ends)
+        return xr.where(diverged, np.inf, depths.reshape(diverged.shape))
+
+    def _polished(self, label: str, starts: np.ndarray) -> np.ndarray:
+        """The value at which gradient descent ends, from each of these rows."""
+        greatest_curvature = np.abs(self.first_basin.hessian).sum(axis=1).max()  # Gershgorin's bound.
+        rate = _released.as_saved(self.study, label, "method.optimizer", 0.25 / greatest_curvature)
+        record = {"depth": js.Trace(self.loss, at=_POLISHING_STEPS)}
+        options = {"runs": len(starts), "steps": _POLISHING_STEPS, "record": record}
+        result = self.study.simulate(label, js.GradientDescent(rate), self.loss, js.PerRun(starts), **options)
+        return result["depth"].values
 
     def reached_best(self, depths: xr.DataArray) -> xr.DataArray:
         first = self.first_basin.value
         best = min(first, float(depths.min()))
-        if best > first - 1e-6 * (1 + abs(best)):
+        if best > first - _LEAST_IMPROVEMENT * (1 + abs(best)):
             raise ValueError(
                 f"No run found a better basin than the start's ({self.title}). "
                 "Start in a poor one, or raise scale or eps."
             )
-        return depths <= best + 1e-3 * (first - best)
+        return depths <= best + _SAME_DEPTH * (first - best)
 
 
 def _report(study: Study, title: str, reached: xr.DataArray, ax: Axes) -> None:
@@ -102,5 +130,6 @@ def _report(study: Study, title: str, reached: xr.DataArray, ax: Axes) -> None:
         claim += f" in {study.settings['steps']:,} steps (the lead)"
         lead = stats.difference(reached, between=(name, f"{name} control"))
         study.check(claim, title + ", ε• = {eps:g}", lead, low=LEAST_LEAD)
-    plots.log_axes(plots.intervals("eps", shares, ax=ax), reached["eps"])
+    plots.intervals("eps", shares, ax=ax)
+    plots.log_axes(ax, reached["eps"])
     ax.set(yscale="linear", ylim=(0, 1.04), xlabel="ε•", ylabel="share in the best basin", title=title.capitalize())

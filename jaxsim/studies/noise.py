@@ -6,7 +6,6 @@ Its advantage over i.i.d. is down to a factor of 2 much later, near σ = |Γ(θ*
 
 import dataclasses
 
-import jax
 import numpy as np
 import xarray as xr
 
@@ -14,8 +13,13 @@ import jaxsim as js
 from jaxsim import plots, stats, theory
 from jaxsim.objectives.base import Function
 from jaxsim.studies import _finite, _spsa
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import joined, signed
+from jaxsim.studies._options import distinct, option
+
+CASE = "{exploration}, σ = {sigma:g}"
+ITERATE_SLOPE = -0.6
+"""The iterate's mean-square error falls as the step size, which has this power."""
 
 
 def run(
@@ -27,18 +31,14 @@ def run(
     eps: float = option(0.1, "The gain ε•."),
     sigma: list[float] = option((0.01, 0.1, 1.0, 5.0), "The noise levels σ. Zero is always added."),
 ) -> None:
-    sigma = _spsa.distinct("sigma", [*{0.0, *sigma}])
+    sigma = distinct("sigma", [*{0.0, *sigma}])
     if len(sigma) < 2:
         raise ValueError("sigma needs a level above zero.")
     found = joined("exploration", {name: _measure(study, name, sigma) for name in _spsa.EXPLORATIONS})
-    case, loudest = "{exploration}, σ = {sigma:g}", found.isel(sigma=-1)
-    claim = "Convergence survives noise (the log-log slope of the iterate's mean-square error)"
-    reach = _finite.leeway(loudest["distortion"]) / np.log(steps / _spsa.burn_in(steps))
-    forecast = stats.Estimate(-0.6, -0.6 - reach, -0.6 + reach)
-    study.check(claim, case, stats.loglog_slope("step", loudest["error"]), -0.6, high=-0.4, forecast=forecast)
+    _check_convergence(study, found.isel(sigma=-1), steps)
     measured = stats.mean(found["sample"])
     forecast = _finite.of_variance(found["exact"], found["excess"], found["distortion"])
-    study.check("Noise adds σ²·Σ_ξ/ε² to Σ", case, measured, found["exact"], within=0.2, forecast=forecast)
+    study.check("Noise adds σ²·Σ_ξ/ε² to Σ", CASE, measured, found["exact"], within=0.2, forecast=forecast)
     _check_thresholds(study, found.sel(exploration="i.i.d."), found.sel(exploration="zig-zag"))
 
     (ax,) = study.axes(1)
@@ -49,44 +49,55 @@ def run(
 
 
 def _measure(study: Study, name: str, sigma: list[float]) -> xr.Dataset:
-    """By σ: each run's sample of Σ and its iterate's square error, the exact Σ, what a unit of σ² adds to it, and
-    the run's departure from its limit."""
+    """By σ: each run's sample of Σ and its iterate's square error, the exact Σ, and the run's departure from its limit.
+
+    `per_variance` is what a unit of σ² adds to the exact Σ.
+    """
     objective, start, steps, eps = (study.settings[key] for key in ("objective", "start", "steps", "eps"))
-    exploration, noisy, after = _spsa.EXPLORATIONS[name], js.Noisy(objective, 1.0), _spsa.burn_in(steps)
+    exploration, after = _spsa.EXPLORATIONS[name], _spsa.burn_in(steps)
+    noisy = js.Noisy(objective, 1.0)
     limit = theory.analyze(_spsa.method(exploration, eps), noisy, start)
     method = _spsa.method(exploration, eps, theory.power_law(limit, after, relaxations=20))
-    record = {"gradient": js.Mean(jax.grad(objective), after=after), "iterate": js.Trace(at=[after, steps])}
+    record = _spsa.mean_gradient(objective, steps) | {"iterate": js.Trace(at=[after, steps])}
     result = _spsa.simulate(study, name, method, objective=noisy, sweep={"objective.sigma": sigma}, record=record)
-    departures = {}
+
+    by_level = {}
     for level in sigma:
         at_level = dataclasses.replace(limit, noise=level**2 * limit.noise)
-        departures[level] = _finite.departure(method, js.Noisy(objective, level), start, steps=steps, limit=at_level)
-    return joined("sigma", departures).assign(
-        {
-            "sample": _spsa.sigma_samples(signed(result, "gradient"), limit, steps - after),
-            "error": _spsa.square_error(result["iterate"], limit.theta),
-            "exact": (limit.nu + limit.rest + limit.cross).trace() + limit.noise.trace() * result["sigma"] ** 2,
-            "per_variance": limit.noise.trace(),
-        }
+        departure = _finite.departure(method, js.Noisy(objective, level), start, steps=steps, limit=at_level)
+        by_level[level] = departure.assign(exact=at_level.variance)
+    return joined("sigma", by_level).assign(
+        sample=_spsa.sigma_samples(signed(result, "gradient"), limit, _spsa.kept(steps)),
+        error=_spsa.square_error(result["iterate"], limit.theta),
+        per_variance=limit.noise.trace(),
     )
+
+
+def _check_convergence(study: Study, loudest: xr.Dataset, steps: int) -> None:
+    claim = "Convergence survives noise (the log-log slope of the iterate's mean-square error)"
+    slope = stats.loglog_slope("step", loudest["error"])
+    reach = _finite.leeway(loudest["distortion"]) / np.log(steps / _spsa.burn_in(steps))
+    forecast = stats.Estimate(ITERATE_SLOPE, ITERATE_SLOPE - reach, ITERATE_SLOPE + reach)
+    study.check(claim, CASE, slope, ITERATE_SLOPE, high=-0.4, forecast=forecast)
 
 
 def _check_thresholds(study: Study, iid: xr.Dataset, zigzag: xr.Dataset) -> None:
     """Each threshold is the σ at which the noise's term equals a margin that Σ has without noise."""
-    quiet, loudest = zigzag.sel(sigma=0), zigzag.isel(sigma=-1)
+    quiet, loudest, quiet_iid = zigzag.sel(sigma=0), zigzag.isel(sigma=-1), iid.sel(sigma=0)
     per_variance = (loudest["sample"] - quiet["sample"]) / loudest["sigma"] ** 2
-    quiet_iid = iid.sel(sigma=0)
-    # Each margin, and the case that is the most of it.
-    margins = {
-        "zig-zag's Σ has doubled": (quiet, quiet),
-        "its advantage is down to 2×": (quiet_iid - 2 * quiet, quiet_iid),
-    }
-    for case, (margin, leader) in margins.items():
-        excess = np.sqrt(leader["excess"] / loudest["excess"])
-        distortion = (leader["distortion"] + loudest["distortion"]) / 2
-        if margin["exact"] > 0:
-            measured = stats.Estimate(*np.sqrt(np.maximum(stats.ratio(margin["sample"], per_variance), 0)))
-            predicted = np.sqrt(margin["exact"] / zigzag["per_variance"])
-            forecast = _finite.of_variance(predicted, excess, distortion)
-            claim = "Noise ends zig-zag's advantage at the predicted σ"
-            study.check(claim, case, measured, predicted, within=0.2, forecast=forecast)
+
+    def check(case: str, margin: xr.Dataset, main_part: xr.Dataset) -> None:
+        """`main_part` is the case that makes up most of the margin, and so sets its forecast."""
+        if not margin["exact"] > 0:
+            return
+        squared = stats.ratio(margin["sample"], per_variance)
+        measured = stats.Estimate._make(np.sqrt(np.maximum(squared, 0)))
+        predicted = np.sqrt(margin["exact"] / zigzag["per_variance"])
+        excess = np.sqrt(main_part["excess"] / loudest["excess"])
+        distortion = (main_part["distortion"] + loudest["distortion"]) / 2
+        forecast = _finite.of_variance(predicted, excess, distortion)
+        claim = "Noise ends zig-zag's advantage at the predicted σ"
+        study.check(claim, case, measured, predicted, within=0.2, forecast=forecast)
+
+    check("zig-zag's Σ has doubled", margin=quiet, main_part=quiet)
+    check("its advantage is down to 2×", margin=quiet_iid - 2 * quiet, main_part=quiet_iid)

@@ -18,9 +18,10 @@ from scipy.special import digamma
 import jaxsim as js
 from jaxsim import plots, stats
 from jaxsim.objectives.oracle import Oracle
-from jaxsim.studies._frame import Study, option
+from jaxsim.studies._frame import Study
 from jaxsim.studies._held import FALL
 from jaxsim.studies._labelled import along, joined, signed
+from jaxsim.studies._options import option
 from jaxsim.theory.rays import probe_free_share
 
 CORRELATION = 0.7
@@ -171,7 +172,7 @@ def _plot_shares(shares: stats.Estimate, law: Callable[[float], float], ax: Axes
 
 def _check_barrier(study: Study, persistent: stats.Estimate, independent: stats.Estimate, ax: Axes) -> None:
     d = persistent.value["d"]
-    past, at = (stats.Estimate(*(bound * d for bound in shares)) for shares in (persistent, independent))
+    past, at = persistent.scaled(d), independent.scaled(d)  # In units of the barrier.
     predicted = probe_free_share(CORRELATION) * d
     tested = {"d": d.values[d.values >= MODERATE_D]}
 

@@ -172,9 +172,15 @@ class FiniteRun:
         return np.sum(offset**2) / self.analysis.gain**2
 
     def _jitter(self, alpha: float) -> float:
-        """A telescoping term shakes the iterate, which lengthens the probes."""
+        """A telescoping term shakes the iterate, which lengthens the probes.
+
+        Longer probes feel more of the objective's curvature, which raises Σ. They also steepen the mean field, so
+        that the same noise moves θ less.
+        """
         shake = abs(alpha * self.telescoping)
-        return float((1 + shake / (2 * self.analysis.gain)) ** _JITTER_POWER)
+        lengthening = 1 + shake / (2 * self.analysis.gain)
+        noise_share = self.analysis.noise.trace() / self.analysis.variance
+        return float((1 - noise_share) * lengthening**_JITTER_POWER + noise_share / lengthening**2)
 
     def _offsets(self, alpha: float) -> np.ndarray:
         """A symmetric sample of θ − θ* under the iterate's stationary law, one to a row."""
