@@ -14,6 +14,7 @@ RATE, GRADIENT_STEPS = 0.1, 4
 
 
 def scores(method, loss, target, sweep):
+    """By swept value, the most evaluations that a run needs to reach the target. It is inf if one never does."""
     at = range(0, MOVES + 1, 1_000)
     spent = js.Trace(lambda step: step.counts["evaluations"], at=at, whole_step=True)
     record = {"loss": js.Trace(loss, at=at), "spent": spent}
@@ -22,11 +23,16 @@ def scores(method, loss, target, sweep):
     return needed.max("run").to_series().to_dict()
 
 
+def descended_loss(loss):
+    descent = js.GradientDescent(optax.sgd(RATE))
+    record = {"loss": js.Trace(loss, at=GRADIENT_STEPS)}
+    return js.simulate(descent, loss, loss.start(), runs=1, steps=GRADIENT_STEPS, record=record)["loss"].item()
+
+
 if __name__ == "__main__":
     images, labels = js.load_digits()
     loss = js.SoftmaxRegression(images[:1_000], labels[:1_000])
-    descent, record = js.GradientDescent(optax.sgd(RATE)), {"loss": js.Trace(loss, at=GRADIENT_STEPS)}
-    target = js.simulate(descent, loss, loss.start(), runs=1, steps=GRADIENT_STEPS, record=record)["loss"].item()
+    target = descended_loss(loss)
     print(f"The target is a loss of {target:.4f}.")
     method = js.SteeredRay(10, interval=5, damping=0.75, horizon=MOVES)
     print("SteeredRay, by surveys:", scores(method, loss, target, {"method.surveys_at_most": [10, 12, 14]}), flush=True)

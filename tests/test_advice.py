@@ -1,4 +1,4 @@
-"""`advise` where the gain changes with the step, and the model of a finite run behind it."""
+"""`advise` under changing gains, noise and each kind of probing, and the model of a finite run behind it."""
 
 import dataclasses
 
@@ -51,6 +51,45 @@ def test_the_forecast_for_a_changing_gain_agrees_with_simulation(kind, explorati
     excess = stats.mean(samples / advice.analysis.covariance.item(), level=0.999)
     assert excess.low < advice.best.excess < excess.high and not excess.low < 1 < excess.high
     assert not advice.best.asymptotic
+
+
+def scaled_noise(x, key):
+    return bowl(x[0]) * (1 + 0.3 * jax.random.normal(key))
+
+
+ZIGZAG = js.ZigZag(js.Uniform())
+LARGE_STEPS = js.PowerLaw(1.0, 0.6, cap=0.01)
+BEYOND_THE_PAPER = {
+    "correlated": (js.SPSA1(LARGE_STEPS, 0.1, ZIGZAG), js.Noisy(wavy, 1.0, 0.9)),
+    "half of Σ is noise": (js.SPSA1(LARGE_STEPS, 0.1, ZIGZAG), js.Noisy(wavy, 0.016)),
+    "centred": (js.SPSA1(LARGE_STEPS, 0.1, ZIGZAG, baseline=0.1), js.Noisy(wavy, 0.1)),
+    "sinusoid": (js.SPSA1(LARGE_STEPS, 0.1, js.Sinusoid()), js.Noisy(wavy, 0.1)),
+    "stochastic": (js.SPSA2(LARGE_STEPS, 0.1, js.Rademacher()), js.Stochastic(scaled_noise, mean=lambda x: bowl(x[0]))),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BEYOND_THE_PAPER)
+def test_both_outlooks_agree_with_simulation(name):
+    (method, objective), steps = BEYOND_THE_PAPER[name], 30_000
+    advice = theory.advise(method, objective, [0.19], steps=steps)
+    sweep = _spsa.step_size_sweep([advice.given.step_size, advice.best.step_size])
+    record = _spsa.mean_gradient(objective, steps)
+    result = js.simulate(method, objective, [0.19], runs=1_024, steps=steps, sweep=sweep, record=record)
+    samples = _spsa.sigma_samples(result["gradient"], advice.analysis, _spsa.kept(steps)) / advice.analysis.variance
+    for outlook, own in zip((advice.given, advice.best), samples, strict=True):
+        excess = stats.mean(own, level=0.999)
+        assert excess.low / 1.1 < outlook.excess < excess.high * 1.1, (outlook, excess)  # The model is an estimate.
+    assert advice.best.asymptotic
+
+
+@pytest.mark.slow
+def test_a_moving_objective_is_held_at_step_n_while_the_gain_goes_on():
+    method = js.SPSA1(STEP_SIZE, js.PowerLaw(5.0, 0.3), js.Rademacher())
+    moving = js.TimeVarying(lambda x, n: bowl(x - n) + n / 10)
+    held = theory.advise(method, moving, 9.0, steps=STEPS, n=10)
+    still = theory.advise(method, lambda x: bowl(x - 10) + 1, 9.0, steps=STEPS, n=10)
+    assert held.given.factors == pytest.approx(still.given.factors)
 
 
 def test_far_out_a_runs_log_size_has_the_predicted_mean_and_spread(x64):

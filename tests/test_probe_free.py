@@ -6,7 +6,6 @@ import pytest
 from common import assert_mean, diagnostic, square
 
 import jaxsim as js
-from jaxsim.methods.rays import probe_free
 
 PERSISTENT = js.Persistent(0.7)
 
@@ -84,16 +83,6 @@ def test_it_converges_off_quadratics(objective, start, options, goal):
 def test_on_a_flat_loss_it_stays_near_its_start():
     result = js.simulate(js.ProbeFreeRay(directions=PERSISTENT), lambda x: 0 * x[0], np.zeros(2), runs=4, steps=5_000)
     np.testing.assert_allclose(np.linalg.norm(result["theta"], axis=-1), 0.1, atol=1e-4)
-
-
-@pytest.mark.slow
-def test_the_study_fails_a_controller_that_ignores_the_turn(monkeypatch):
-    """This one takes each direction for the last, so at c = 0.5 it keeps 2c − 1 = 0 in place of c²."""
-    best_length = probe_free._best_length
-    monkeypatch.setattr(probe_free, "_best_length", lambda last, u, kappa: best_length(last, last.direction, kappa))
-    study = js.studies.run("persistence", runs=64, steps=1_000, dimensions=[16], correlations=[0.5])
-    failed = [claim for claim, verdict in study.verdicts().items() if verdict == "fails"]
-    assert failed[0].startswith("At one θ") and failed[-1].startswith("With independent directions")
 
 
 @pytest.mark.parametrize("options", [{"dimensions": [1, 8]}, {"correlations": [0.0]}, {"correlations": [np.nan]}])

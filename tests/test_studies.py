@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from test_cli import command
 import jaxsim as js
 from jaxsim import studies
 from jaxsim.stats import Estimate
-from jaxsim.studies import _released, mnist, variance
+from jaxsim.studies import _released, _spsa, mnist, variance
 from jaxsim.studies._frame import Study
 from jaxsim.studies._labelled import along
 
@@ -90,6 +91,24 @@ def test_variance_resumes_a_checkpoint_with_more_runs_than_its_default(tmp_path,
     first = studies.run("variance", runs=32, **options)
     monkeypatch.setattr(variance, "RUNS", 16)
     assert studies.run("variance", runs=16, **options).to_csv() == first.to_csv()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("cross-terms", {"objective": _spsa.wavy, "start": [0.19]}), ("escape", {"eps": [0.4]}), ("stability", {})],
+)
+def test_a_checkpoint_resumes_when_the_theory_differs_in_its_last_digits(name, options, tmp_path, monkeypatch):
+    def rounded_otherwise(*args):
+        limit = analyze(*args)
+        changed = {field: getattr(limit, field) * (1 + 1e-13) for field in ("theta", "hessian")}
+        return dataclasses.replace(limit, value=limit.value + 1e-17, **changed)
+
+    analyze, options = js.theory.analyze, {"runs": 8, "steps": 1_000, "checkpoint": tmp_path, **options}
+    first = studies.run(name, **options)
+    monkeypatch.setattr(js.theory, "analyze", rounded_otherwise)
+    resumed = studies.run(name, **options)
+    np.testing.assert_allclose(resumed.to_pandas()["value"], first.to_pandas()["value"], rtol=1e-6)
 
 
 @pytest.mark.slow

@@ -109,6 +109,7 @@ def test_the_root_is_the_one_that_the_flow_reaches():
     [
         (js.SPSA1(0.1, js.ObjectiveGain(0.1, 0), IID, baseline=0.1), js.Noisy(wavy, 1), "noise and centring"),
         (js.SPSA1(0.1, js.ObjectiveGain(0.1, 0), IID), js.Noisy(wavy, 1, 0.5), "under correlated noise"),
+        (js.SPSA1(0.1, js.ObjectiveGain(0.1, 0), IID), js.Stochastic(lambda x, key: x, mean=wavy), "ObjectiveGain"),
         (js.SPSA1(0.1, js.DistanceGain(js.PowerLaw(1, 0.1)), IID), wavy, "Pass n="),
         (_spsa.method(IID, 0.1), js.TimeVarying(lambda x, n: (x - n) ** 2), "Pass n="),
         (_spsa.method(IID, 0.1), js.Stateful(lambda x, state, key: (x, state), 0.0), "Stateful"),
@@ -122,6 +123,8 @@ def test_the_root_is_the_one_that_the_flow_reaches():
 def test_what_has_no_theory_is_refused(method, objective, message):
     with pytest.raises(theory.NoTheoryError, match=message):
         theory.analyze(method, objective, 1.0)
+    with pytest.raises(theory.NoTheoryError, match=message):
+        theory.advise(method, objective, 1.0, steps=1_000)
 
 
 def test_a_decaying_gain_is_fixed_at_a_step():

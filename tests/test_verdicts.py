@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import jaxsim as js
 from jaxsim import stats, studies
+from jaxsim.methods.rays import probe_free
 from jaxsim.stats import Estimate, Verdict
 from jaxsim.studies._findings import judged, overall
 
@@ -114,16 +115,37 @@ def operational_method_goes_uphill(patch):
     patch.setattr(js.OperationalRay, "length", lambda *args: -length(*args))
 
 
+def noise_forgets_its_last_value(patch):
+    measure = js.Noisy.measure
+
+    def white(self, theta, occasion):
+        return measure(self.with_setting("correlation", 0 * self.correlation), theta, occasion)
+
+    patch.setattr(js.Noisy, "measure", white)
+
+
+def controller_ignores_the_turn(patch):
+    """It takes each direction for the last, so at c = 0.5 it keeps 2c − 1 = 0 in place of c²."""
+    best_length = probe_free._best_length
+    patch.setattr(probe_free, "_best_length", lambda last, u, kappa: best_length(last, last.direction, kappa))
+
+
 BROKEN = {
     "averaging": (spsa_probes_twice_as_far, {"runs": 256, "steps": 100_000}),
     "barrier": (oracles_move_half_as_far, {"dimension": 4, "measurements": [2], "runs": 256}),
     "bias": (spsa_probes_twice_as_far, {"runs": 16, "steps": 50_000, "eps": [0.1]}),
-    "compare": (zig_zag_forgets_its_last_draw, {"runs": 32, "steps": 10_000, "eps": 0.2}),
+    "coloured": (noise_forgets_its_last_value, {"runs": 64, "steps": 20_000, "correlation": [0.9]}),
+    "compare": (zig_zag_forgets_its_last_draw, {"runs": 32, "eps": 0.2}),
     "cross-terms": (spsa_probes_twice_as_far, {"objective": lambda x: x @ x + 3, "start": [0.0], "steps": 1_000}),
     "deff": (oracles_move_half_as_far, {"dimensions": [8], "runs": 8}),
     "mnist": (operational_method_goes_uphill, {"runs": 8, "steps": 1_000}),
     "noise": (zig_zag_forgets_its_last_draw, {"runs": 64, "steps": 20_000, "sigma": [5.0]}),
+    "persistence": (
+        controller_ignores_the_turn,
+        {"runs": 8, "steps": 1_000, "dimensions": [16], "correlations": [0.5]},
+    ),
     "stability": (distance_gain_is_constant, {"runs": 64, "steps": 1_000}),
+    "tracking": (zig_zag_forgets_its_last_draw, {"runs": 32, "steps": 2_000, "step_size": [0.001]}),
     "variance": (zig_zag_forgets_its_last_draw, {"runs": 64, "steps": 20_000, "eps": [0.1]}),
 }
 """A fault, and a reduced size. At such a size "not yet asymptotic" is on offer, and must not be taken."""
@@ -138,22 +160,38 @@ def test_a_broken_method_fails_a_claim_that_the_readme_says_holds(name, monkeypa
     assert Verdict.FAILS in [verdict_of(row, study) for row in ROWS[name] if printed_verdict(row) == "holds"], study
 
 
+SHORT = [
+    ("averaging", {"runs": 1_024, "steps": 100_000}, Verdict.NOT_YET_ASYMPTOTIC),
+    ("averaging", {"runs": 4_096, "steps": 10_000}, Verdict.NOT_YET_ASYMPTOTIC),
+    ("bias", {"steps": 1_000}, Verdict.NOT_YET_ASYMPTOTIC),
+    ("coloured", {"steps": 1_000}, Verdict.NOT_YET_ASYMPTOTIC),
+    ("compare", {"steps": 1_000}, Verdict.NOT_YET_ASYMPTOTIC),
+    ("escape", {"runs": 64, "steps": 1_000}, Verdict.NOT_RESOLVED),
+    ("noise", {"steps": 1_000}, Verdict.NOT_YET_ASYMPTOTIC),
+    ("persistence", {"runs": 8, "steps": 1_000, "dimensions": [64], "correlations": [0.3]}, Verdict.NOT_RESOLVED),
+    ("stability", {"steps": 1_000, "eps": 0.3}, Verdict.NOT_YET_ASYMPTOTIC),
+    ("tracking", {"steps": 1_000}, Verdict.NOT_YET_ASYMPTOTIC),
+]
+"""A reduced size, and what some case must then say."""
+
+TRUE_CASES_OF_FALSE_CLAIMS = {
+    "compare": {"zig-zag 1SPSA, σ = 0.1", "centred 1SPSA, σ = 0", "centred 1SPSA, σ = 0.1"},
+    "escape": {"best away from it, ε• = 0.2", "best away from it, ε• = 0.4"},
+}
+"""The cases that hold at the default size, of the last claim that the README prints for each study."""
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "size"),
-    [
-        ("averaging", {"runs": 1_024, "steps": 100_000}),
-        ("averaging", {"runs": 4_096, "steps": 10_000}),
-        ("bias", {"steps": 1_000}),
-        ("noise", {"steps": 1_000}),
-        ("stability", {"steps": 1_000, "eps": 0.3}),
-    ],
-)
-def test_a_true_claim_does_not_fail_at_a_reduced_size(name, size):
+@pytest.mark.parametrize(("name", "size", "expected"), SHORT, ids=[name for name, *_ in SHORT])
+def test_a_true_claim_does_not_fail_at_a_reduced_size(name, size, expected):
     study = studies.run(name, **size)
-    known_to_fail = [row["Claim"] for row in ROWS[name] if printed_verdict(row) == "fails"]
-    verdicts = {verdict for claim, verdict in study.verdicts().items() if not claim.startswith(tuple(known_to_fail))}
-    assert Verdict.NOT_YET_ASYMPTOTIC in verdicts and Verdict.FAILS not in verdicts, study
+    false_claims = tuple(row["Claim"] for row in ROWS[name] if printed_verdict(row) == "fails")
+    true_findings = [finding for finding in study.findings if not finding.claim.startswith(false_claims)]
+    if cases := TRUE_CASES_OF_FALSE_CLAIMS.get(name):
+        by_case = {finding.case: finding for finding in findings_of(ROWS[name][-1], study)}
+        true_findings += [by_case[case] for case in cases]
+    assert Verdict.FAILS not in [finding.verdict for finding in true_findings], study
+    assert expected in [finding.verdict for finding in study.findings], study
 
 
 @pytest.mark.parametrize(
