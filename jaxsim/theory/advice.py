@@ -41,6 +41,7 @@ _CAUSES = {
     "window": "the steps are too small for the kept ones to span many relaxation times",
     "start": "the steps are too small to forget the start",
     "jitter": "each step moves the iterate by α·Γ(θ*)/ε, which is not small beside the gain ε",
+    "steepening": "each step moves the iterate by α·Γ(θ*)/ε, which steepens the mean field and so damps the noise",
     "spread": "the iterate wanders so far from θ* that the objective is no longer as it is there",
     "gain": "the gain changes with the step, so the kept steps do not have the Σ of step n",
 }
@@ -50,16 +51,16 @@ _CAUSES = {
 class Outlook:
     """What to expect of a run with one step size. It prints as a sentence, and `advise` makes it.
 
-        measured Σ ≈ excess·exact Σ,    excess = window·start·jitter·spread·gain
+        measured Σ ≈ excess·exact Σ,    excess = window·start·jitter·steepening·spread·gain
 
     Args:
         step_size: The step size.
         overflow: The share of the pilot's runs that overflowed.
-        factors: By cause, what the finite run multiplies Σ by. The keys are the five words above.
+        factors: By cause, what the finite run multiplies Σ by. The keys are the six words above.
 
     Example:
         >>> import jaxsim as js
-        >>> factors = {"window": 0.5, "start": 1.0, "jitter": 1.0, "spread": 1.0, "gain": 1.0}
+        >>> factors = {"window": 0.5, "start": 1.0, "jitter": 1.0, "steepening": 1.0, "spread": 1.0, "gain": 1.0}
         >>> outlook = js.theory.Outlook(1e-6, js.stats.Estimate(0.0, 0.0, 0.03), factors)
         >>> outlook.excess, outlook.asymptotic, outlook.worst_cause
         (0.5, False, 'window')

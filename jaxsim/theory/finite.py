@@ -117,10 +117,12 @@ class FiniteRun:
         window = self._window(alphas)
         kept_variance = np.average(self.relative_variances, weights=spans.lengths * spans.is_kept)
         linear = self._linear_variance(alphas, errors) + self._shared_offset(alphas, errors)
+        jitter, steepening = self._jitter_and_steepening(alphas[spans.typical])
         return {
             "window": float(window),
             "start": float(linear / window / kept_variance),  # What the other two linear factors leave.
-            "jitter": self._jitter(alphas[spans.typical]),
+            "jitter": jitter,
+            "steepening": steepening,
             "spread": self._spread(alphas[spans.typical]),
             "gain": float(kept_variance * self.typical_over_limit),
         }
@@ -171,16 +173,19 @@ class FiniteRun:
         offset = np.abs(errors.mean(axis=0)) * surviving_share
         return np.sum(offset**2) / self.analysis.gain**2
 
-    def _jitter(self, alpha: float) -> float:
+    def _jitter_and_steepening(self, alpha: float) -> tuple[float, float]:
         """A telescoping term shakes the iterate, which lengthens the probes.
 
         Longer probes feel more of the objective's curvature, which raises Σ. They also steepen the mean field, so
-        that the same noise moves θ less.
+        that the same noise moves θ less. These are two factors, or a large shake could pass for none.
         """
         shake = abs(alpha * self.telescoping)
         lengthening = 1 + shake / (2 * self.analysis.gain)
         noise_share = self.analysis.noise.trace() / self.analysis.variance
-        return float((1 - noise_share) * lengthening**_JITTER_POWER + noise_share / lengthening**2)
+        raised = (1 - noise_share) * lengthening**_JITTER_POWER
+        jitter = raised + noise_share
+        both = raised + noise_share / lengthening**2
+        return float(jitter), float(both / jitter)
 
     def _offsets(self, alpha: float) -> np.ndarray:
         """A symmetric sample of θ − θ* under the iterate's stationary law, one to a row."""
