@@ -89,10 +89,10 @@ def _root(version: Annotated[bool, typer.Option("--version", callback=_show_vers
 
 
 def _with_own_options(study: _Command, name: str) -> _Command:
-    from jaxsim.studies import _frame
+    from jaxsim.studies import _options
 
-    options = {parameter.name: study_option(parameter) for parameter in _frame.parameters_of(name)}
-    return study._replace(help=_frame.module_of(name).__doc__, options=options)
+    options = {parameter.name: study_option(parameter) for parameter in _options.parameters_of(name)}
+    return study._replace(help=_options.module_of(name).__doc__, options=options)
 
 
 def _add(app: typer.Typer, name: str, command: _Command) -> None:
