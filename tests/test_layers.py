@@ -4,6 +4,7 @@ from pathlib import Path
 import jaxsim
 
 FLOORS = [
+    {"selection"},
     {"parts", "storage", "stats", "host"},
     {"tracing"},
     {"objectives", "compiler"},

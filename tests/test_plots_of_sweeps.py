@@ -162,3 +162,11 @@ def test_a_comparison_of_methods_and_sizes_goes_from_simulate_to_a_table_and_a_f
 def test_bad_input_is_named(call, message, result):
     with pytest.raises((ValueError, TypeError), match=message):
         call(result)
+
+
+def test_an_axis_may_lie_within_another():
+    labels = {"method": ["a", "b"], "method.gain": [0.1, 0.2], "run": range(3)}
+    error = xr.DataArray(np.arange(1.0, 13).reshape(2, 2, 3), labels)
+    result = xr.Dataset({"error": error, "diverged": error < 0})
+    ax = plots.scaling(result, "error", over="method.gain", statistic=stats.mean)
+    assert [line.get_ydata().tolist() for line in ax.lines] == [[2, 5], [8, 11]]

@@ -310,3 +310,12 @@ def test_functions_of_one_name_are_told_apart_by_merge():
         js.merge(parts)
     with pytest.raises(ValueError, match="jax_version differs"):
         js.merge([parts[0], parts[1].assign_attrs(jax_version="0")])
+
+
+def test_a_method_is_selected_by_keyword():
+    methods = {"short": js.SPSA2(0.25, 0.1, js.Rademacher()), "long": js.SPSA2(0.5, 0.1, js.Rademacher())}
+    result = js.simulate(methods["short"], square, 8.0, runs=2, steps=1, sweep={"method": methods})
+    for each in (result, result.isel(run=[0]), js.merge([result])):
+        assert each["theta"].sel(method="short").mean() == pytest.approx(4)
+        assert each.sel(method="long").theta.mean() == pytest.approx(0, abs=1e-12)
+        assert (2 * each.theta).mean("run").sel(method="short") == pytest.approx(8)

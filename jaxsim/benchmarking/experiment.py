@@ -27,7 +27,8 @@ from jaxsim.parts.values import whole
 from jaxsim.run.records import Trace
 from jaxsim.run.run import spent
 from jaxsim.run.watcher import Step
-from jaxsim.stats.labels import holds_numbers, selectable_by_method
+from jaxsim.selection import selectable_by_method
+from jaxsim.stats.labels import holds_numbers
 
 _STOPS_PER_DECADE = 8
 _COCO_SCALE = 2.0  # A fifth of the side of COCO's box.

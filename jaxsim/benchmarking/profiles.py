@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from jaxsim.benchmarking.problems import EVERY_GROUP
+from jaxsim.selection import with_labels
 from jaxsim.stats import Estimate, Verdict
 from jaxsim.stats.intervals import student_factor
-from jaxsim.stats.labels import with_labels
 
 _LEVEL = 0.95
 

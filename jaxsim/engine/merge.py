@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from jaxsim.engine.identity import TRACING_VERSIONS
+from jaxsim.selection import selectable_by_method
 
 _SETTINGS = ("format_version", "method", "objective", "theta0", "record", "steps", "budget", "seed", "dtype", "layout")
 """The attributes that must be equal."""
@@ -54,7 +55,7 @@ def merge(results: Iterable[xr.Dataset | str | os.PathLike[str]]) -> xr.Dataset:
     for name in whole.attrs.keys() & _PROVENANCE:
         entries = {entry for part in parts for entry in part.attrs[name].split(", ")}
         whole.attrs[name] = ", ".join(sorted(entries))
-    return whole
+    return selectable_by_method(whole)
 
 
 def _loaded(result: xr.Dataset | str | os.PathLike[str]) -> xr.Dataset:

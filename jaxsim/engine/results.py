@@ -17,6 +17,7 @@ from jaxsim.engine.variables import joined, shares_of
 from jaxsim.parts.base import PyTree, describe
 from jaxsim.parts.layout import read_layout, spell_layout
 from jaxsim.run.records import Mean
+from jaxsim.selection import selectable_by_method
 
 FORMAT_VERSION = 2
 
@@ -64,7 +65,7 @@ def build(plans: list[Plan], outputs: dict[Plan, Outputs], batches: list[Batch])
         attrs["layout"] = layouts[0]
     else:
         coords["layout"] = _along_the_sweep(plans, layouts)
-    return xr.Dataset(data, coords, attrs)
+    return selectable_by_method(xr.Dataset(data, coords, attrs))
 
 
 def _along_the_sweep(plans: list[Plan], texts: list[str]) -> xr.Variable:

@@ -83,7 +83,7 @@ def _legend_labels(result: xr.Dataset, dim: Any, all_dims: Sequence[Any]) -> lis
 
 def _counts_arrays(result: xr.Dataset, name: Any) -> bool:
     """Whether a coordinate is only 0, 1, 2, … for swept arrays, which `<name>.values` holds."""
-    swept_values = result.coords.get(f"{name}.values")
+    swept_values = result.coords.variables.get(f"{name}.values")  # xarray's own look-up reads a dot as an attribute.
     sweeps_arrays = swept_values is not None and swept_values.ndim > result[name].ndim
     is_users_own = result[name].dtype.kind not in "iu" or "labels" in result[name].attrs
     return sweeps_arrays and not is_users_own

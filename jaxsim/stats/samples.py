@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jaxsim.selection import with_labels
 from jaxsim.stats.estimate import Estimate
-from jaxsim.stats.labels import with_labels
 
 _COMPONENT_AXIS = re.compile(r"coord|.+_dim\d+")
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxsim.selection import with_labels
 from jaxsim.stats.estimate import Estimate
-from jaxsim.stats.labels import with_labels
 
 
 class Verdict(enum.StrEnum):

@@ -13,6 +13,7 @@ from jaxsim.objectives.base import Function
 from jaxsim.parts.base import PyTree, describe
 from jaxsim.parts.names import with_leaves
 from jaxsim.run.setup import Setup
+from jaxsim.selection import selectable_by_method
 from jaxsim.theory.field import Field, Programs
 
 Sweep = Mapping[Any, Any]
@@ -47,7 +48,7 @@ def over_sweep(
 
     variables = {name: _joined(axes, by_place) for name, by_place in by_name.items()}
     labels = {name: coordinate for axis in axes for name, coordinate in axis.coordinates.items()}
-    dataset = xr.Dataset(variables, labels)
+    dataset = selectable_by_method(xr.Dataset(variables, labels))
     numbered = {dim: np.arange(dataset.sizes[dim]) for dim in _COORDINATE_DIMS if dim in dataset.dims}
     return dataset.assign_coords(numbered)
 
