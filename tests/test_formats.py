@@ -161,14 +161,7 @@ def unpickled(version, name):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "name"),
-    [
-        ("1", "unbounded-centred"),
-        ("1", "unbounded-operational"),
-        ("1", "adaptive"),
-        ("2", "centred"),
-        ("2", "adaptive"),
-        ("2", "operational"),
-    ],
+    [("1", "unbounded-centred"), ("1", "unbounded-operational"), ("1", "adaptive"), ("2", "centred"), ("2", "adaptive"), ("2", "operational")],
 )
 def test_a_pickled_optimizer_goes_on_as_the_same_one_does_from_its_saved_file(version, name, tmp_path):
     """Each pickle names a module that its method has since left."""
