@@ -1,6 +1,7 @@
 """The compiled loop against plain JAX, and the traps of compiling."""
 
 import dataclasses
+import functools
 import itertools
 
 import jax
@@ -48,6 +49,10 @@ FUNCTIONS = {
     "linalg": lambda x: jnp.linalg.solve(jnp.outer(x, x) + jnp.eye(6), x) + jnp.abs(jnp.fft.fft(x)),
     "gradient": jax.grad(jax.checkpoint(lambda x: wavy(x) * jnp.linalg.norm(MATRIX @ x))),
 }
+
+
+def last_cpu_program():
+    return [entry for name, entry in cache._programs.items() if "cpu" in name[0]][-1].program.as_text()
 
 
 @pytest.mark.slow
@@ -156,7 +161,7 @@ def test_a_loops_keys_are_derived_once_into_a_table():
         return lax.fori_loop(0, 23, move, x)[0]
 
     js.simulate(js.SPSA1(1e-3, 0.1, js.Uniform()), js.Stochastic(walk), [0.0, 0.0], runs=64, steps=2, backend="cpu")
-    text = [entry for name, entry in cache._programs.items() if "cpu" in name[0]][-1].program.as_text()
+    text = last_cpu_program()
     assert "u64[23," in text
 
 
@@ -175,9 +180,22 @@ def test_powers_keep_their_accuracy_and_their_special_cases(dtype):
 
 def test_a_plain_step_becomes_one_kernel_with_its_loops_kept_apart():
     js.simulate(ZIGZAG, wavy, [1.0], runs=700, steps=2, record={"path": js.Trace()})
-    text = [entry for name, entry in cache._programs.items() if "cpu" in name[0]][-1].program.as_text()
+    text = last_cpu_program()
     assert "xla_cpu_small_call" in text[text.index("ENTRY") :]
     assert text.count("shift-right-logical(") < 30  # The generator is not repeated for each use of a draw.
+
+
+@pytest.mark.slow
+def test_a_branch_stores_what_its_results_share():
+    def objective(x, n):
+        def rare():
+            shared = functools.reduce(lambda y, k: y * y + k / 10, range(8), x[0] / 9)
+            return [shared + k for k in range(10)]
+
+        return sum(lax.cond(n % 3 == 0, rare, lambda: [x[0]] * 10))
+
+    js.simulate(ZIGZAG, js.TimeVarying(objective), [1.0], runs=64, steps=2, backend="cpu")
+    assert last_cpu_program().count(" multiply(") < 50  # With each result computed from scratch, there are over 80.
 
 
 def test_batched_factorisations_in_several_threads_do_not_deadlock():

@@ -39,7 +39,10 @@ class Control:
         flags = [any(map(varies, operands))] * len(eqn.outvars)
 
         def take(graph: Graph, operands: list[Any]) -> list[Any]:
-            return self._staged(lambda: self._marked(graph(*operands, rule=self), flags))()
+            def branch(operands: list[Any]) -> list[Any]:
+                return self._marked(graph(*operands, rule=self), flags)
+
+            return self._staged(branch, operands)(operands)
 
         if is_optional(eqn):
             skip, work = graphs
