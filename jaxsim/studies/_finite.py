@@ -67,7 +67,7 @@ def of_variance(exact: Any, excess: Any, distortion: Any) -> Estimate:
 def of_slope(claimed: Any, axis: str, excess: xr.DataArray, distortion: xr.DataArray) -> Estimate:
     """The forecast of such a quantity's log-log slope along an axis."""
     logs = np.log(excess[axis]) - np.log(excess[axis]).mean()
-    weights = logs / (logs**2).sum()  # Those of each point in a least-squares slope.
+    weights: Any = logs / (logs**2).sum()  # Those of each point in a least-squares slope.
     tilt = (weights * np.log(excess)).sum(axis)
     reach = (abs(weights) * leeway(distortion)).sum(axis)
     return Estimate(claimed + tilt, claimed - reach, claimed + reach)
