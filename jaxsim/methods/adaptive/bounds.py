@@ -34,12 +34,17 @@ class Bounds(NamedTuple):
     low: Array
     high: Array
 
+    @property
+    def half_width(self) -> Array:
+        """Halved first, since the whole width may overflow."""
+        return self.high / 2 - self.low / 2
+
     def clip(self, x: Array) -> Array:
         return jnp.clip(x, self.low, self.high)
 
     def inset(self, margin: Number) -> "Bounds":
         """Narrower by the margin on each side, but never empty."""
-        margin = jnp.minimum(margin, self.high / 2 - self.low / 2)
+        margin = jnp.minimum(margin, self.half_width)
         return Bounds(self.low + margin, self.high - margin)
 
     def fit(self, centre: Array, offsets: Array, least_squeeze: Number) -> Fit:
@@ -47,5 +52,5 @@ class Bounds(NamedTuple):
         reach = jnp.maximum(abs(offsets).max(0), jnp.finfo(centre.dtype).tiny)
         room = jnp.minimum(centre - self.low, self.high - centre)
         squeeze = jnp.clip(room / reach, least_squeeze, 1)
-        squeeze = jnp.minimum(squeeze, (self.high / 2 - self.low / 2) / reach)
+        squeeze = jnp.minimum(squeeze, self.half_width / reach)
         return Fit(self.inset(squeeze * reach).clip(centre), squeeze)

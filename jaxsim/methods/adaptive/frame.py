@@ -45,6 +45,17 @@ class Frame(NamedTuple):
             shape = self.shape + _product(directions.T, jnp.expm1(logs)[:, None] * _product(directions, self.shape))
         else:
             shape = self.shape * jnp.exp(logs @ directions**2)
+        return self._with_shape(shape)
+
+    def rescaled(self, logs: Array) -> "Frame":
+        """With each coordinate of every offset lengthened by the factor exp(log)."""
+        return self._with_shape(self.shape * jnp.exp(logs))
+
+    def widened(self, factor: Array) -> "Frame":
+        return Frame(factor * self.width, self.shape)
+
+    def _with_shape(self, shape: Array) -> "Frame":
+        """Its size goes into the width."""
         size = jnp.sqrt(jnp.sum(shape**2) / len(shape))
         return Frame(self.width * size, shape / size)
 

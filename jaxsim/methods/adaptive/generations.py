@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsim.methods.adaptive import parabolas, scouts
+from jaxsim.methods.adaptive import confinement, parabolas, scouts
 from jaxsim.methods.adaptive.bounds import Bounds, broadcasting
 from jaxsim.methods.adaptive.frame import Frame, directions
 from jaxsim.methods.adaptive.parabolas import CENTRE, FIRST_PROBE, REPEAT, Reading
@@ -19,12 +19,6 @@ from jaxsim.parts.base import PyTree
 if TYPE_CHECKING:
     from jaxsim.methods.adaptive.method import AdaptiveSPSA
 
-_ROOM_KEPT = 0.1
-"""The share of its distance to a bound that a step leaves, and of a width that a first centre keeps from one."""
-_LEAST_SQUEEZE = 0.15
-"""Under noise, probes beside a bound keep this much of their length, or they would measure nothing."""
-_HASTE = 6
-"""A squeezed probe sees a smaller slope. So without noise, a step is squeezed this many times less."""
 _ROUNDINGS_AT_REST, _AGE_AT_REST = 256, 4
 """A search without noise is over when its values differ by so few roundings, and it is no younger than this."""
 _RESTART_WIDTHS = 3
@@ -66,7 +60,7 @@ class Generations(MeasuringMethod):
         # Probes that begin too narrow soon widen, but ones too wide may have left the start's basin for good.
         zero, width = jnp.zeros((), x.dtype), self.method.radius / 2
         return Memory(
-            search=Search.new(self._inset(x, width), width),
+            search=Search.new(confinement.inset(self.bounds, x, width), width),
             last_centre=x,
             last_value=zero + jnp.nan,
             lowest=zero + jnp.inf,
@@ -84,12 +78,11 @@ class Generations(MeasuringMethod):
         search, d = memory.search, memory.start.size
         units = directions(memory.key, n, self.pairs(d), search.path)
         reach = self._reach(memory, n)
-        offsets, middle, squeeze = reach * search.frame.offsets(units), search.centre, jnp.ones_like(search.centre)
-        if self.bounds is not None:
-            middle, squeeze = self.bounds.fit(middle, offsets, _LEAST_SQUEEZE * (1 - search.gain) / reach)
-        pairs = middle + squeeze * jnp.stack([offsets, -offsets], 1)
-        points = jnp.concatenate([memory.last_centre[None], middle[None], pairs.reshape(-1, d)])
-        return Probes(points, units, squeeze)
+        offsets = reach * search.frame.offsets(units)
+        fit = confinement.fit(self.bounds, search, offsets, reach)
+        pairs = fit.middle + fit.squeeze * jnp.stack([offsets, -offsets], 1)
+        points = jnp.concatenate([memory.last_centre[None], fit.middle[None], pairs.reshape(-1, d)])
+        return Probes(points=points, directions=units, squeeze=fit.squeeze)
 
     @broadcasting()
     def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
@@ -105,9 +98,6 @@ class Generations(MeasuringMethod):
         state = self._answered(state.replace(memory=memory), memo.points[known.argmin()], known.min())
         return self._restarted_if_at_rest(state, reading), Info()
 
-    def _inset(self, x: Array, width: Array) -> Array:
-        return x if self.bounds is None else self.bounds.inset(_ROOM_KEPT * width).clip(x)
-
     def _scale(self, x: Array, memory: Memory) -> Array:
         """The problem's, as far as the way from the start to x shows it."""
         return jnp.maximum(self.method.radius, rms(x - memory.start) / 2)
@@ -116,22 +106,27 @@ class Generations(MeasuringMethod):
         return scouts.reach(self.method, memory.search, self._scale(memory.search.centre, memory), n)
 
     def _onward(self, state: State, probes: Probes, values: Array, reading: Reading, reach: Array, n: Array) -> Memory:
-        memory, old, scale = state.memory, state.memory.search, self._scale(state.x, state.memory)
-        is_start_twice = (n == 1) & (probes.points[CENTRE] == probes.points[REPEAT]).all()
-        difference = abs(values[REPEAT] - jnp.where(is_start_twice, values[CENTRE], memory.last_value))
-        noise = parabolas.next_noise(old.levels.noise, difference, values, reading, smoothing_rate(self.method, old))
-        old = old._replace(levels=old.levels._replace(noise=noise))
+        """The memory after the generation's step, or after its scouts' verdict."""
+        memory, scale = state.memory, self._scale(state.x, state.memory)
+        old = self._with_noise_learned(memory, probes, values, reading, n)
+        trip = scouts.Trip(reach=reach, reach_in_box=reach, squeeze=probes.squeeze)
         if self.bounds is not None:
-            # A coordinate that is squeezed beside a bound still bends as the frame expects, though no probe shows it.
-            unseen = (1 - probes.squeeze**2) * (old.frame.offsets(probes.directions) / old.frame.longest) ** 2
-            expected = scouts.expected_curvature(old.levels, reach)
-            reading = reading._replace(curvatures=reading.curvatures + expected * unseen.sum(1))
-        new = advance(self.method, old, probes.directions, reading, scale)
-        scouted = scouts.learn(self.method, memory.search, reading, reach, probes.squeeze, scale)
-        new = _either(reach > 1, scouted, new)
+            reading, trip = confinement.allow_for_squeeze(self.bounds, old, probes.directions, reading, trip)
+        stepped = advance(self.method, old, probes.directions, reading, scale)
+        scouted = scouts.learn(self.method, memory.search, reading, trip, scale)
+        new = _either(reach > 1, scouted, stepped)
         if self.bounds is not None:
-            new = _within(self.bounds, old, new, probes.squeeze)
+            new = confinement.confined(self.bounds, old, new, probes.squeeze)
         return memory._replace(search=new, last_centre=probes.points[CENTRE], last_value=values[CENTRE])
+
+    def _with_noise_learned(self, memory: Memory, probes: Probes, values: Array, reading: Reading, n: Array) -> Search:
+        search = memory.search
+        is_start_twice = (n == 1) & (probes.points[CENTRE] == probes.points[REPEAT]).all()
+        earlier_value = jnp.where(is_start_twice, values[CENTRE], memory.last_value)
+        difference = abs(values[REPEAT] - earlier_value)
+        rate = smoothing_rate(self.method, search)
+        noise = parabolas.next_noise(search.levels.noise, difference, values, reading, rate)
+        return search._replace(levels=search.levels._replace(noise=noise))
 
     def _credible(self, values: Array, reading: Reading) -> Array:
         """With +inf for those that are missing, and for a glitch far below all the others."""
@@ -150,7 +145,7 @@ class Generations(MeasuringMethod):
         """Back to the last centre, with the probes narrowed as after a step that gained nothing."""
         search, d = memory.search, memory.start.size
         narrowing = jnp.exp(-self.method.width_rate * pace(self.pairs(d), d) * self.method.success)
-        frame = search.frame._replace(width=narrowing * search.frame.width)
+        frame = search.frame.widened(narrowing)
         search = search._replace(centre=memory.last_centre, frame=frame, promised=jnp.zeros_like(search.promised))
         return memory._replace(search=search, last_value=values[REPEAT])
 
@@ -171,7 +166,9 @@ class Generations(MeasuringMethod):
         memory, search, scale = state.memory, state.memory.search, self._scale(state.x, state.memory)
         is_level = reading.is_known.all() & (reading.spread <= _ROUNDINGS_AT_REST * reading.rounding)
         has_closed_in = (search.frame.width < scale) & (search.age >= _AGE_AT_REST)
-        fresh = Search.new(self._inset(state.x, scale), scale * 2 ** (1 + memory.restarts % _RESTART_WIDTHS))
+        fresh = Search.new(
+            confinement.inset(self.bounds, state.x, scale), scale * 2 ** (1 + memory.restarts % _RESTART_WIDTHS)
+        )
         restarted = memory._replace(search=fresh, restarts=memory.restarts + 1)
         return state.replace(memory=_either(is_level & has_closed_in & (search.levels.noise == 0), restarted, memory))
 
@@ -180,31 +177,13 @@ class Generations(MeasuringMethod):
         d = now.x.size
         search = _merged(now.memory.search, before.memory.search, after.memory.search, lag, self.pairs(d) / d)
         if self.bounds is not None:
-            search = search._replace(centre=_short_of(self.bounds, now.memory.search, search.centre))
+            search = search._replace(centre=confinement.short_of(self.bounds, now.memory.search, search.centre))
         is_same_search = now.memory.restarts == before.memory.restarts
         has_advanced = is_same_search & (after.memory.search.age > before.memory.search.age)
         memory = _either(has_advanced, now.memory._replace(search=search), now.memory)
         memory = _either(after.memory.restarts > now.memory.restarts, after.memory, memory)
         state = now.replace(memory=memory._replace(lowest=now.memory.lowest))
         return self._answered(state, after.x, after.memory.lowest)
-
-
-def _short_of(bounds: Bounds, search: Search, goal: Array) -> Array:
-    """The goal, or as far toward it as leaves some room. On a bound, exact probes could not move off it again."""
-    reach = 1 - _ROOM_KEPT * search.gain
-    return search.centre + jnp.clip(
-        goal - search.centre, reach * (bounds.low - search.centre), reach * (bounds.high - search.centre)
-    )
-
-
-def _within(bounds: Bounds, old: Search, new: Search, squeeze: Array) -> Search:
-    """A step is squeezed as its probes were, and probes that fill the box grow no further."""
-    squeeze = jnp.where(old.levels.noise > 0, squeeze, jnp.minimum(_HASTE * squeeze, 1))
-    widest = jnp.maximum(old.frame.width, (bounds.high / 2 - bounds.low / 2).max())
-    return new._replace(
-        centre=_short_of(bounds, old, old.centre + squeeze * (new.centre - old.centre)),
-        frame=new.frame._replace(width=jnp.minimum(new.frame.width, widest)),
-    )
 
 
 def _merged(now: Search, before: Search, after: Search, lag: Array, share: float) -> Search:

@@ -32,6 +32,10 @@ class Levels(NamedTuple):
     def clear_curvature(self) -> Array:
         return jnp.maximum(self.curvature - self.doubt, 0)
 
+    def clarity(self, outlier: Number) -> Array:
+        """From 0 to 1: how far one pair's curvature stands out from the noise."""
+        return 1 / (1 + (outlier * self.noise / self.curvature) ** 2)
+
 
 class Reading(NamedTuple):
     slopes: Array

@@ -4,13 +4,13 @@ On a parabola they always would. Where the objective levels off, or is lopsided,
 measured at one width can show it. docs/adaptive.md derives the test.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxsim.methods.adaptive.parabolas import Levels, Reading
-from jaxsim.methods.adaptive.search import WIDEST, Search, clarity, signal
+from jaxsim.methods.adaptive.search import WIDEST, Search, signal
 
 if TYPE_CHECKING:
     from jaxsim.methods.adaptive.method import AdaptiveSPSA
@@ -29,6 +29,16 @@ _WARINESS = 0.6
 """How much a scout that meets a bound or a cliff counts against the width."""
 
 
+class Trip(NamedTuple):
+    """How far a generation probed, in widths."""
+
+    reach: Array
+    reach_in_box: Array
+    """What the bounds left of it."""
+    squeeze: Array
+    """By coordinate, the share of the offsets that fitted within the bounds."""
+
+
 def reach(method: "AdaptiveSPSA", search: Search, scale: Array, n: Array) -> Array:
     """How many widths out generation n probes. It is 1 unless they are scouts."""
     levels, (turn, place) = search.levels, divmod(n, _PERIOD)
@@ -45,17 +55,17 @@ def expected_curvature(levels: Levels, reach: Array) -> Array:
     return nearby * levels.curvature + (reach**2 - nearby) * levels.clear_curvature
 
 
-def learn(
-    method: "AdaptiveSPSA", search: Search, reading: Reading, reach: Array, squeeze: Array, scale: Array
-) -> Search:
+def learn(method: "AdaptiveSPSA", search: Search, reading: Reading, trip: Trip, scale: Array) -> Search:
     """The search with its width moved toward the scouts', or away from it. Scouts take no step."""
-    hindered = (1 - jnp.mean(squeeze**2) * (1 - reading.wild_share)) * clarity(method, search.levels)
-    verdict = (1 - hindered) * _verdict(search, reading, reach) - hindered * _WARINESS
+    free_share = jnp.mean(trip.squeeze**2) * (1 - reading.wild_share)
+    hindered = (1 - free_share) * search.levels.clarity(method.outlier)
+    verdict = (1 - hindered) * _verdict(search, reading, trip.reach_in_box) - hindered * _WARINESS
     # Weak verdicts are mostly noise, so they count for less as the search settles.
-    change = jnp.log(reach) * verdict * jnp.maximum(search.gain**0.5, verdict)
-    factor = jnp.minimum(jnp.exp(change), _most_widening(method, search, reading, reach, scale))
+    weight = jnp.maximum(search.gain**0.5, verdict)
+    change = jnp.log(trip.reach_in_box) * verdict * weight
+    factor = jnp.minimum(jnp.exp(change), _most_widening(method, search, reading, trip.reach, scale))
     return search._replace(
-        frame=search.frame._replace(width=factor * search.frame.width),
+        frame=search.frame.widened(factor),
         levels=search.levels._replace(curvature=factor**2 * search.levels.curvature),
         promised=jnp.zeros_like(search.promised),
         age=search.age + 1,
@@ -80,7 +90,10 @@ def _verdict(search: Search, reading: Reading, reach: Array) -> Array:
 
 def _most_widening(method: "AdaptiveSPSA", search: Search, reading: Reading, reach: Array, scale: Array) -> Array:
     """Probes need go no further than the minimum lies. Far scouts that only find walls all round widen nothing."""
-    slope, curvature = abs(reading.slopes).mean(), abs(reading.curvatures).mean() + reading.rounding
+    # Noise that grows with the value looks like a slope far out. But unlike a slope, it scatters the curvatures too.
+    scatter = abs(reading.curvatures - reading.curvatures.mean()).mean()
+    slope = jnp.maximum(abs(reading.slopes).mean() - scatter, 0)
+    curvature = abs(reading.curvatures).mean() + reading.rounding
     distance = jnp.where(reading.wild_share > 0, 0, reach * slope / curvature)
     allowed = jnp.maximum(distance, jnp.where(reach <= _NEAR, _NEAREST, 1))
     width_in_scales = search.frame.width / scale
