@@ -16,14 +16,12 @@ from jaxsim.methods.adaptive.generations import Generations
 _MOST_FAILURES_IN_A_ROW = 200
 _RUNAWAY = 1e15
 _CALLS_BETWEEN_TARGET_CHECKS = 10
-_CHECK_SHARE, _SHORT_CHECK_SHARE = 0.05, 0.01
+_CHECK_SHARE, _SHORT_CHECK_SHARE = 0.1, 0.01
 """Of the budget: for comparing the answer with the start, and for measuring one that is plainly better."""
 _LONGEST_CHECK, _SHORTEST_CHECK = 400, 8
 _EXACT_REPEATS, _FIRST_REPEATS = 2, 4
 """At the start: to see whether there is noise, and then how large it is."""
 _RECENT = 30
-_DOUBTFUL, _CLEAR = 0.25, 0.02
-"""Below the first p-value the start is returned in place of the answer. Below the second the run has failed."""
 
 
 class Status(enum.IntEnum):
@@ -237,13 +235,13 @@ class Campaign:
         history = self.history
         at_answer, at_start = (verdict.usable(each, history.values) for each in (history.at_answer, history.at_start))
         chance = verdict.chance_if_no_worse(at_answer, at_start)
-        if at_answer.size and chance >= _DOUBTFUL:
+        if at_answer.size and chance >= verdict.DOUBTFUL:
             return Outcome(ending, x, *verdict.mean_and_error(at_answer))
         if not history.at_answer:  # A checkpoint had spent more than this budget.
             return Outcome(ending, x, self.estimate(), math.nan)
         if ending.status in (Status.SPENT, Status.STOPPED) and not at_answer.size:
             ending = Ending(Status.FAILING, "The measurements at the answer were NaN or infinite.")
-        elif ending.status in (Status.SPENT, Status.STOPPED) and chance < _CLEAR:
+        elif ending.status in (Status.SPENT, Status.STOPPED) and chance < verdict.CLEAR:
             ending = Ending(Status.DIVERGED, "The run ended higher than it began.")
         if self._is_exact() and math.isfinite(history.lowest):
             ending = ending._replace(message=f"{ending.message} x is the best point measured.")

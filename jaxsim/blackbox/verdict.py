@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+DOUBTFUL, CLEAR = 0.25, 0.02
+"""Below the first p-value the start is returned in place of the answer. Below the second the run has failed."""
 _GLITCH = 50
 """One value that lies this many ranges of the others away from them says nothing of the point."""
 _ROUNDING = 1e-12
@@ -39,7 +41,7 @@ def chance_if_no_worse(answer: np.ndarray, start: np.ndarray) -> float:
     """A one-sided p-value: the smaller of that for the ranks, which heavy tails do not fool, and that for the means.
 
     The means count only if the start was measured about as often. A few values there would miss the rare spikes that
-    many at the answer meet. Nor do they count against an answer that is plainly better by ranks.
+    many at the answer meet. Against an answer that is plainly better by ranks, they count only if they are clear.
     """
     if not (answer.size and start.size):
         return 1.0
@@ -50,8 +52,10 @@ def chance_if_no_worse(answer: np.ndarray, start: np.ndarray) -> float:
     size = np.ptp(np.append(answer, start))
     answer, start = (answer - start[0]) / size, (start - start[0]) / size
     by_ranks = float(scipy.stats.mannwhitneyu(answer, start, alternative="greater").pvalue)
-    if start.size < _COMPARABLE_SHARE * answer.size or by_ranks > _PLAINLY_BETTER:
+    if start.size < _COMPARABLE_SHARE * answer.size:
         return by_ranks
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         by_means = scipy.stats.ttest_ind(answer, start, equal_var=False, alternative="greater").pvalue
+    if by_ranks > _PLAINLY_BETTER and not by_means < CLEAR:
+        return by_ranks
     return float(np.fmin(by_means, by_ranks))
