@@ -1,6 +1,7 @@
 """`minimize` beside other libraries at equal evaluations; its speed-up with workers; and its cost.
 
-Usage: python benchmarks/black_box.py [gaps] [trust] [parallel] [cost] [overhead]. Needs the `bench` extra.
+Usage: python benchmarks/black_box.py [gaps] [trust] [coverage] [parallel] [cost] [overhead].
+With no argument it runs them all. Needs the `bench` extra.
 """
 
 import collections
@@ -21,6 +22,13 @@ SLOW_PEERS, LARGEST_FOR_SLOW_PEERS = ("lq-CMA-ES", "COBYQA"), 5
 BEGIN_NEAR_THE_OPTIMUM = ("f125", "f126", "f127")
 RUINED = 10
 """A run is ruined if its answer's gap is over so many times its start's."""
+SETS = (
+    models.model_problems,
+    circuits.circuit_problems,
+    suite.bbob_problems,
+    suite.plateau_problems,
+    suite.smooth_problems,
+)
 
 
 def seeds(problem):
@@ -53,50 +61,69 @@ def ratio(ours, theirs, problems):
     return "{:.3g} [{:.3g}, {:.3g}]".format(*10 ** np.array(js.stats.mean(logs))) if len(logs) > 1 else "–"
 
 
-def gaps(problems=None):
-    if problems is None:
-        problems = suite.bbob_problems() + models.model_problems() + circuits.circuit_problems()
-        problems += suite.smooth_problems() + suite.plateau_problems()
+def gaps():
+    print("| Problems |", *(f"{peer} |" for peer in solvers.PEERS))
+    for make_problems in SETS:
+        compare(make_problems())
+
+
+def compare(problems):
+    """Print a row for each group of the problems, and for each of its parts."""
     runs = [(problem, seed) for problem in problems for seed in seeds(problem)]
     runs.sort(key=lambda run: (run[0].x0.size, run[0].bounds or ()))  # Those that share a program, together.
-    ours, cache = {(p.name, s): solvers.gap_reached(solvers.with_jaxsim, p, s) for p, s in runs}, solvers.cached_gaps()
-    theirs = {
-        peer: {(p.name, s): peer_gap(peer, p, s, cache) for p, s in runs if is_run(peer, p, s)}
+    ours = {(p.name, seed): solvers.gap_reached(solvers.with_jaxsim, p, seed) for p, seed in runs}
+    cache = solvers.cached_gaps()
+    theirs = [
+        {(p.name, seed): peer_gap(peer, p, seed, cache) for p, seed in runs if is_run(peer, p, seed)}
         for peer in solvers.PEERS
-    }
-
-    def row(label, chosen):
-        print(f"| {label} |", *(f"{ratio(ours, gaps, chosen)} |" for gaps in theirs.values()))
-
-    print("| Problems |", *(f"{peer} |" for peer in theirs))
+    ]
     for group in dict.fromkeys(problem.group for problem in problems):
         own = [(problem, seed) for problem, seed in runs if problem.group == group]
-        row(group, own)
-        row(f"{group}, held out", [run for run in own if run[0].is_held_out])
-        if group == "BBOB f101–f130":
-            fair = [run for run in own if run[0].family not in BEGIN_NEAR_THE_OPTIMUM]
-            row(f"{group}, without f125–f127", fair)
-            row(f"{group}, held out, without f125–f127", [run for run in fair if run[0].is_held_out])
+        for label, chosen in parts_of(group, own).items():
+            print(f"| {group}, {label} |", *(f"{ratio(ours, peers, chosen)} |" for peers in theirs), flush=True)
         if group == "plateaus":
             shares = [ours[problem.name, seed] / problem.gap(problem.x0) for problem, seed in own]
             print("Plateaus on which the gap is halved:", js.stats.proportion(np.less(shares, 0.5)))
-        for d in sorted({problem.x0.size for problem, _ in own}):
-            row(f"{group}, d = {d}", [run for run in own if run[0].x0.size == d])
-        for family in dict.fromkeys(problem.family for problem in problems if problem.group == group):
-            row(f"{group}, {family}", [run for run in own if run[0].family == family])
+
+
+def parts_of(group, runs):
+    """The runs behind each row, by its label."""
+    parts = {"all": runs, "held out": [(p, seed) for p, seed in runs if p.is_held_out]}
+    if group == "BBOB f101–f130":
+        for label, chosen in list(parts.items()):
+            parts[f"{label}, without f125–f127"] = [(p, s) for p, s in chosen if p.family not in BEGIN_NEAR_THE_OPTIMUM]
+    for problem, seed in runs:
+        parts.setdefault(f"d = {problem.x0.size}", []).append((problem, seed))
+    for problem, seed in runs:
+        parts.setdefault(problem.family, []).append((problem, seed))
+    return parts
 
 
 def trust():
-    """How often the answer is ruined, and how often `fun` is within two standard errors of the truth."""
-    shares = []
+    """How often a ruined answer is called a success, on noisy BBOB."""
+    searched, returned, successes = [], [], []
     for problem in sorted(suite.bbob_problems((5, 20), range(1, 16)), key=lambda problem: problem.x0.size):
         if not problem.is_exact:
             result = js.minimize(problem.black_box(0), problem.x0, budget=problem.budget, seed=int(problem.variant))
-            shares.append(problem.gap(result.x) / problem.gap(problem.x0) if result.success else np.nan)
-    print(f"{len(shares)} runs, of which {np.isfinite(shares).sum()} report success.")
-    for factor in (1, 2, RUINED):
-        is_above = np.greater(shares, factor)
-        print(f"Successes over {factor}× the start's gap: {is_above.sum()}, {js.stats.proportion(is_above)}")
+            first_gap = problem.gap(problem.x0)
+            searched.append(problem.gap(result.optimizer.x) / first_gap)
+            returned.append(problem.gap(result.x) / first_gap)
+            successes.append(result.success)
+    searched, returned, successes = map(np.array, (searched, returned, successes))
+
+    def show(label, flags):
+        print(f"{label}: {flags.sum()} of {flags.size}, {js.stats.proportion(flags)}", flush=True)
+
+    show("Successes", successes)
+    for factor in (1.1, 2, RUINED):
+        show(f"Successes with over {factor}× the start's gap", successes & (returned > factor))
+    show("Ruined answers, success or not", returned > RUINED)
+    show("Of the ruined searches, those whose answer was returned", returned[searched > RUINED] > RUINED)
+    show("Of the ruined searches, successes", successes[searched > RUINED])
+
+
+def coverage():
+    """How often `fun` is within two standard errors of the truth, on a noisy sphere."""
     covered = []
     for seed in range(200):
         rng = np.random.default_rng(seed)
@@ -144,7 +171,7 @@ def cost(budget=20_000):
         print(f"{result.fun / d:.1e} of the gap left")
 
 
-def overhead(budget=6_000, repeats=5):
+def overhead(budget=3_000, repeats=5):
     """Processor time a call on a cheap objective, beside pycma's. The two take turns, and noise keeps both going."""
     import cma
 
@@ -162,12 +189,12 @@ def overhead(budget=6_000, repeats=5):
         solve(lambda x: x @ x + rng.normal(), np.ones(d))
         return 1e6 * (time.process_time() - start) / budget
 
-    for d in (10, 100):
+    for d in (2, 10, 100, 1_000):
         _, *times = [[microseconds(solve, d) for solve in (ours, theirs)] for _ in range(1 + repeats)]
         print(f"d = {d}: µs a call, ours and pycma's:", *map(js.stats.mean, np.transpose(times)))
 
 
 if __name__ == "__main__":
-    for part in (gaps, trust, parallel, cost, overhead):
+    for part in (gaps, trust, coverage, parallel, cost, overhead):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()
