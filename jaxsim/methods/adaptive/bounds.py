@@ -31,6 +31,8 @@ class Fit(NamedTuple):
 
 
 class Bounds(NamedTuple):
+    """By coordinate. Either may be infinite."""
+
     low: Array
     high: Array
 
@@ -49,8 +51,8 @@ class Bounds(NamedTuple):
 
     def fit(self, centre: Array, offsets: Array, least_squeeze: Number) -> Fit:
         """On a bound no offset fits. So the squeeze stops at `least_squeeze`, and the middle moves in instead."""
-        reach = jnp.maximum(abs(offsets).max(0), jnp.finfo(centre.dtype).tiny)
+        extent = jnp.maximum(abs(offsets).max(0), jnp.finfo(centre.dtype).tiny)
         room = jnp.minimum(centre - self.low, self.high - centre)
-        squeeze = jnp.clip(room / reach, least_squeeze, 1)
-        squeeze = jnp.minimum(squeeze, self.half_width / reach)
-        return Fit(self.inset(squeeze * reach).clip(centre), squeeze)
+        squeeze = jnp.clip(room / extent, least_squeeze, 1)
+        squeeze = jnp.minimum(squeeze, self.half_width / extent)
+        return Fit(middle=self.inset(squeeze * extent).clip(centre), squeeze=squeeze)

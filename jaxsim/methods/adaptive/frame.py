@@ -14,6 +14,8 @@ FULL_UP_TO = 200
 """Above this dimension the map is diagonal, so that time and memory are linear in d."""
 _SWEEPS_PER_AXIS_SWEEP = 3
 _LARGEST_WRITTEN_OUT = 2**15
+"""In multiplications. See `_product`."""
+_GOLDEN_SECTION = (5**0.5 - 1) / 2
 
 
 class Frame(NamedTuple):
@@ -26,6 +28,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def round(cls, width: Array, d: int) -> "Frame":
+        """The frame that treats all directions alike."""
         shape = jnp.eye(d, dtype=width.dtype) if d <= FULL_UP_TO else jnp.ones(d, width.dtype)
         return cls(width, shape)
 
@@ -42,7 +45,8 @@ class Frame(NamedTuple):
     def stretched(self, directions: Array, logs: Array) -> "Frame":
         """With the offset of each of these orthonormal directions lengthened by the factor exp(log)."""
         if self.shape.ndim == 2:
-            shape = self.shape + _product(directions.T, jnp.expm1(logs)[:, None] * _product(directions, self.shape))
+            additions = jnp.expm1(logs)[:, None] * _product(directions, self.shape)
+            shape = self.shape + _product(directions.T, additions)
         else:
             shape = self.shape * jnp.exp(logs @ directions**2)
         return self._with_shape(shape)
@@ -75,25 +79,34 @@ def directions(key: Array, n: Array, count: int, path: Array) -> Array:
     d, dtype = path.size, path.dtype
     if count == 1 == d:
         return jnp.ones((1, 1), dtype)
-    sweep, place = divmod(n - 1, math.ceil((d - 1) / (count - 1)))
+    generations_per_sweep = math.ceil((d - 1) / (count - 1))
+    sweep, place = divmod(n - 1, generations_per_sweep)
+    others = 1 + _scattered(place * (count - 1) + jnp.arange(count - 1), d - 1)
+    rows = jnp.append(0, others)[:, None]
+
     sign_key, shift_key = jax.random.split(jax.random.fold_in(key, sweep))
-    columns = (jnp.arange(d) + (jax.random.bits(shift_key, (), np.uint32) % d).astype(int)) % d
-    rows = jnp.append(0, 1 + _scattered(place * (count - 1) + jnp.arange(count - 1), d - 1))[:, None]
+    shift = (jax.random.bits(shift_key, (), np.uint32) % d).astype(int)
+    columns = (jnp.arange(d) + shift) % d
+    axes = rows == columns
     # The rows of the Hartley transform are orthonormal for any d, and each costs O(d).
     angles = 2 * math.pi / d * (rows * columns % d).astype(dtype) + math.pi / 4
     waves = (2 / d) ** 0.5 * jnp.sin(angles) * streams.signs(sign_key, (d,), dtype)
-    basis = jnp.where(sweep % _SWEEPS_PER_AXIS_SWEEP == 0, rows == columns, waves)
+
+    basis = jnp.where(sweep % _SWEEPS_PER_AXIS_SWEEP == 0, axes, waves)
     return _reflected(basis, jnp.where(sweep > 0, path, 0))
 
 
 def _scattered(index: Array, size: int) -> Array:
     """A fixed permutation of range(size) that takes neighbours far apart, so that a generation samples the whole."""
-    stride = next(s for s in range(round(size * (5**0.5 - 1) / 2), size + 2) if math.gcd(s, size) == 1)
+    strides = range(round(size * _GOLDEN_SECTION), size + 2)
+    stride = next(each for each in strides if math.gcd(each, size) == 1)
     return index % size * stride % size
 
 
 def _reflected(basis: Array, target: Array) -> Array:
-    """Householder's reflection, which keeps the rows orthonormal and puts the first along the target."""
+    """Householder's reflection, which keeps the rows orthonormal and puts the first along the target, if not zero."""
     length = jnp.linalg.norm(target)
-    normal = basis[0] + jnp.where(basis[0] @ target < 0, -1, 1) * target / jnp.where(length > 0, length, 1)
+    divisor = jnp.where(length > 0, length, 1)
+    sign = jnp.where(basis[0] @ target < 0, -1, 1)  # So that the sum below does not cancel.
+    normal = basis[0] + sign * target / divisor
     return basis - 2 * jnp.outer(basis @ normal, normal) / (normal @ normal)

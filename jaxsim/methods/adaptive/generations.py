@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxsim.methods.adaptive import confinement, parabolas, scouts
 from jaxsim.methods.adaptive.bounds import Bounds, broadcasting
-from jaxsim.methods.adaptive.frame import Frame, directions
+from jaxsim.methods.adaptive.frame import directions
+from jaxsim.methods.adaptive.merging import merged
 from jaxsim.methods.adaptive.parabolas import CENTRE, FIRST_PROBE, REPEAT, Reading
 from jaxsim.methods.adaptive.search import Search, advance, pace, rms, smoothing_rate
 from jaxsim.methods.base import Info, MeasuringMethod, Proposal, State
@@ -26,9 +27,12 @@ _RESTART_WIDTHS = 3
 
 
 class Memory(NamedTuple):
+    """What the default method carries from one generation to the next."""
+
     search: Search
     last_centre: Array
     last_value: Array
+    """The first measurement of the last centre. The next generation begins with the second."""
     lowest: Array
     """The lowest value before any noise showed. Until then, its point is the answer."""
     restarts: Array
@@ -37,6 +41,8 @@ class Memory(NamedTuple):
 
 
 class Probes(NamedTuple):
+    """One generation's points, and how they were placed."""
+
     points: Array
     directions: Array
     squeeze: Array
@@ -51,14 +57,17 @@ class Generations(MeasuringMethod):
     takes_failures: ClassVar[bool] = True
 
     def pairs(self, d: int) -> int:
-        return min(d, self.method.pairs or 2 + int(1.5 * math.log(d)))
+        by_default = 2 + int(1.5 * math.log(d))
+        return min(d, self.method.pairs or by_default)
 
     def size(self, d: int) -> int:
+        """The number of points in a generation."""
         return FIRST_PROBE + 2 * self.pairs(d)
 
     def remember(self, x: Array, key: Array) -> Memory:
         # Probes that begin too narrow soon widen, but ones too wide may have left the start's basin for good.
-        zero, width = jnp.zeros((), x.dtype), self.method.radius / 2
+        width = self.method.radius / 2
+        zero = jnp.zeros((), x.dtype)
         return Memory(
             search=Search.new(confinement.inset(self.bounds, x, width), width),
             last_centre=x,
@@ -87,15 +96,16 @@ class Generations(MeasuringMethod):
     @broadcasting()
     def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
         """A value of +inf is a failure, and NaN is one that never came."""
-        limits = jnp.finfo(values.dtype)
-        largest = limits.max * limits.eps  # So that no sum overflows.
-        values = jnp.where(jnp.isinf(values), jnp.inf, jnp.clip(values, -largest, largest))
-        levels, reach = state.memory.search.levels, self._reach(state.memory, n)
-        reading = parabolas.read(values, levels._replace(curvature=reach**2 * levels.curvature), self.method.outlier)
+        memory, values = state.memory, _safe_to_add(values)
+        levels, reach = memory.search.levels, self._reach(memory, n)
+        expected = levels._replace(curvature=reach**2 * levels.curvature)
+        reading = parabolas.read(values, expected, self.method.outlier)
+
         onward = self._onward(state, memo, values, reading, reach, n)
-        memory = _either(self._has_overshot(state.memory, values), self._retreat(state.memory, values), onward)
-        known = self._credible(values, reading)
-        state = self._answered(state.replace(memory=memory), memo.points[known.argmin()], known.min())
+        memory = _either(self._has_overshot(memory, values), self._retreat(memory, values), onward)
+
+        credible = self._credible(values, reading)
+        state = self._answered(state.replace(memory=memory), memo.points[credible.argmin()], credible.min())
         return self._restarted_if_at_rest(state, reading), Info()
 
     def _scale(self, x: Array, memory: Memory) -> Array:
@@ -129,24 +139,31 @@ class Generations(MeasuringMethod):
         return search._replace(levels=search.levels._replace(noise=noise))
 
     def _credible(self, values: Array, reading: Reading) -> Array:
-        """With +inf for those that are missing, and for a glitch far below all the others."""
+        """The values, with +inf for those that are missing, and for a glitch far below all the others."""
         known = jnp.where(jnp.isnan(values), jnp.inf, values)
         others = jnp.where(jnp.arange(len(known)) == known.argmin(), jnp.inf, known)
-        is_glitch = others.min() - known.min() > self.method.outlier * reading.spread
-        return jnp.where(is_glitch & (reading.spread > 0) & jnp.isfinite(others.min()), others, known)
+        is_far_below = others.min() - known.min() > self.method.outlier * reading.spread
+        can_compare = (reading.spread > 0) & jnp.isfinite(others.min())
+        return jnp.where(is_far_below & can_compare, others, known)
 
     def _has_overshot(self, memory: Memory, values: Array) -> Array:
         """Whether the new centre failed, or is far above both measurements of the last one."""
-        allowed = jnp.fmax(values[REPEAT], memory.last_value) + self.method.outlier * sum(memory.search.levels)
+        levels = memory.search.levels
+        usual_change = levels.curvature + levels.slope + levels.noise
+        allowed = jnp.fmax(values[REPEAT], memory.last_value) + self.method.outlier * usual_change
+        is_far_above = (memory.search.age > 0) & (values[CENTRE] > allowed)
         has_failed = (values[CENTRE] == jnp.inf) & jnp.isfinite(values[REPEAT])
-        return has_failed | ((memory.search.age > 0) & (values[CENTRE] > allowed))
+        return has_failed | is_far_above
 
     def _retreat(self, memory: Memory, values: Array) -> Memory:
         """Back to the last centre, with the probes narrowed as after a step that gained nothing."""
         search, d = memory.search, memory.start.size
         narrowing = jnp.exp(-self.method.width_rate * pace(self.pairs(d), d) * self.method.success)
-        frame = search.frame.widened(narrowing)
-        search = search._replace(centre=memory.last_centre, frame=frame, promised=jnp.zeros_like(search.promised))
+        search = search._replace(
+            centre=memory.last_centre,
+            frame=search.frame.widened(narrowing),
+            promised=jnp.zeros_like(search.promised),
+        )
         return memory._replace(search=search, last_value=values[REPEAT])
 
     def _answered(self, state: State, best: Array, lowest: Array) -> State:
@@ -155,57 +172,53 @@ class Generations(MeasuringMethod):
         weight = self.method.averaging * search.gain * self.pairs(d) / d
         mean = state.x + weight / jnp.maximum(weight, 1 - search.gain) * (search.centre - state.x)
         # Noise that shows only after a search has converged is a rare glitch. That search's answer stands till beaten.
-        mean = jnp.where((memory.restarts == 0) | (memory.last_value <= memory.lowest), mean, state.x)
+        may_move = (memory.restarts == 0) | (memory.last_value <= memory.lowest)
+        if_noisy = jnp.where(may_move, mean, state.x)
+
         is_new_best = (search.levels.noise == 0) & (lowest < memory.lowest)
-        best = jnp.where(is_new_best, best, state.x)
+        if_exact = jnp.where(is_new_best, best, state.x)
         memory = memory._replace(lowest=jnp.where(is_new_best, lowest, memory.lowest))
-        return state.replace(x=jnp.where(search.levels.noise > 0, mean, best), memory=memory)
+        return state.replace(x=jnp.where(search.levels.noise > 0, if_noisy, if_exact), memory=memory)
 
     def _restarted_if_at_rest(self, state: State, reading: Reading) -> State:
         """A search that has converged can gain nothing more, so the rest of the budget looks further afield."""
-        memory, search, scale = state.memory, state.memory.search, self._scale(state.x, state.memory)
+        memory, search = state.memory, state.memory.search
+        scale = self._scale(state.x, memory)
         is_level = reading.is_known.all() & (reading.spread <= _ROUNDINGS_AT_REST * reading.rounding)
         has_closed_in = (search.frame.width < scale) & (search.age >= _AGE_AT_REST)
-        fresh = Search.new(
-            confinement.inset(self.bounds, state.x, scale), scale * 2 ** (1 + memory.restarts % _RESTART_WIDTHS)
-        )
+        is_at_rest = is_level & has_closed_in & (search.levels.noise == 0)
+
+        width = scale * 2 ** (1 + memory.restarts % _RESTART_WIDTHS)
+        fresh = Search.new(confinement.inset(self.bounds, state.x, scale), width)
         restarted = memory._replace(search=fresh, restarts=memory.restarts + 1)
-        return state.replace(memory=_either(is_level & has_closed_in & (search.levels.noise == 0), restarted, memory))
+        return state.replace(memory=_either(is_at_rest, restarted, memory))
 
     def merge(self, now: State, before: State, after: State, lag: Array) -> State:
         """Join a generation that led from `before` to `after`, while `lag` others led from `before` to `now`."""
         d = now.x.size
-        search = _merged(now.memory.search, before.memory.search, after.memory.search, lag, self.pairs(d) / d)
+        search = merged(now.memory.search, before.memory.search, after.memory.search, lag, self.pairs(d) / d)
         if self.bounds is not None:
             search = search._replace(centre=confinement.short_of(self.bounds, now.memory.search, search.centre))
         is_same_search = now.memory.restarts == before.memory.restarts
-        has_advanced = is_same_search & (after.memory.search.age > before.memory.search.age)
-        memory = _either(has_advanced, now.memory._replace(search=search), now.memory)
-        memory = _either(after.memory.restarts > now.memory.restarts, after.memory, memory)
+        has_advanced = after.memory.search.age > before.memory.search.age
+        has_restarted = after.memory.restarts > now.memory.restarts
+        memory = _either(is_same_search & has_advanced, now.memory._replace(search=search), now.memory)
+        memory = _either(has_restarted, after.memory, memory)
         state = now.replace(memory=memory._replace(lowest=now.memory.lowest))
         return self._answered(state, after.x, after.memory.lowest)
 
 
-def _merged(now: Search, before: Search, after: Search, lag: Array, share: float) -> Search:
-    """Each generation explores `share` of the space, so about that share of the others' move is in this one's too."""
-    weight = 1 / (1 + lag * share)
-
-    def changed_alike(value: Array, old: Array, new: Array) -> Array:
-        return jnp.where(old > 0, value * (new / old) ** weight, jnp.maximum(value, new))
-
-    relevance = jnp.minimum(now.frame.width / before.frame.width, 1)
-    step = after.centre - before.centre - share * before.gain * (now.centre - before.centre)
-    shape = now.frame.shape + weight * (after.frame.shape - before.frame.shape) * relevance
-    return Search(
-        centre=now.centre + relevance * step,
-        frame=Frame(changed_alike(now.frame.width, before.frame.width, after.frame.width), shape),
-        gain=jnp.minimum(changed_alike(now.gain, before.gain, after.gain), 1),
-        path=now.path + (after.path - now.path) / (1 + lag),
-        levels=jax.tree.map(changed_alike, now.levels, before.levels, after.levels),
-        promised=now.promised,
-        age=now.age + 1,
-    )
+def _safe_to_add(values: Array) -> Array:
+    """The finite values are clipped so that no sum overflows. Either infinity is a failure, and becomes +inf."""
+    limits = jnp.finfo(values.dtype)
+    largest = limits.max * limits.eps
+    return jnp.where(jnp.isinf(values), jnp.inf, jnp.clip(values, -largest, largest))
 
 
-def _either(condition: Array, first: PyTree, second: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: a if streams.is_key(a) else jnp.where(condition, a, b), first, second)
+def _either(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """`jnp.where` for pytrees. A random key is the same in both."""
+
+    def choose(first: Array, second: Array) -> Array:
+        return first if streams.is_key(first) else jnp.where(condition, first, second)
+
+    return jax.tree.map(choose, if_true, if_false)

@@ -15,41 +15,58 @@ from jaxsim.parts.base import Number, PyTree, static
 
 
 class Memory(NamedTuple):
+    """What `AdaptiveSPSA` carries from one measurement to the next."""
+
     learned: generations.Memory
     probes: Probes
     """The generation that is being measured."""
     values: Array
+    """Its values so far, and NaN for the rest."""
 
 
 class AdaptiveSPSA(MeasuringMethod):
     """Newton steps from mirrored probes, with nothing to tune. It is `minimize`'s default.
 
-    A generation measures the last centre again, the new centre m, and k pairs m ± Auᵢ with orthonormal uᵢ. The parabola
-    through each pair gives a slope sᵢ and a curvature cᵢ, and m moves by −γ·Σ(sᵢ/cᵢ)·Auᵢ. Then
-      - A is stretched until the curvature is alike in all directions, which undoes ill-conditioning;
-      - A narrows where the parabolas mislead, but stays wide enough to see through the noise;
-      - A widens against the noise only where a generation of wider scouts shows that this pays;
-      - γ falls from 1 as steps begin to undo each other, and θ, the answer, turns into a mean of the centres.
+    A generation measures the last centre again, the new centre m, and k pairs of probes m ± Auᵢ. The uᵢ are
+    orthonormal directions, and A is a learned matrix. With y₀ the value at m, and y₊ and y₋ those of a pair,
+
+        sᵢ = (y₊ − y₋)/2,    cᵢ = y₊ + y₋ − 2y₀,    m ← m − γ·Σ (sᵢ/cᵢ)·Auᵢ
+
+    so each pair steps toward the bottom of its own parabola. Between generations:
+
+    - A is stretched until the curvature c is alike in all directions, which undoes bad scales and ill-conditioning.
+    - A narrows where the parabolas mislead, but stays wide enough to see through the noise.
+    - A widens against the noise only where a generation of wider probes shows that this pays.
+    - The gain γ falls from 1 as steps begin to undo each other, and the answer θ turns into a mean of the centres.
+
     Under `simulate` a step is one measurement, and θ moves at the end of each generation.
 
     Args:
         radius: The problem's scale, until the run has gone further. The first probes move each coordinate by half.
-        longest_step: The limit on sᵢ/cᵢ.
-        usual_step: Steps shorter than this narrow the probes.
-        success: A step that gains less than this share of what was promised narrows them too.
-        width_rate: How fast the width adapts.
-        shape_rate: How fast the shape does.
-        curvature_signal: The probes stay wide enough for the curvature to be this many times the noise,
-        slope_signal: or for the slope to be this many.
+        longest_step: The limit on the size of sᵢ/cᵢ.
+        usual_step: Steps sᵢ/cᵢ that are shorter than this narrow the probes.
+        success: A step that gains less than this share of what its parabolas promised narrows the probes.
+        width_rate: How fast the size of A adapts.
+        shape_rate: How fast the shape of A adapts.
+        curvature_signal: The probes narrow only while the curvature is this many times the noise, or the slope is
+            `slope_signal` times.
+        slope_signal: The like threshold for the slope.
         gain_signal: γ stays above ½ while the slope is this many times the noise.
         outlier: A value this many times further out than expected is not believed.
-        smoothing: The weight of one generation in the running means of curvature, slope and noise.
+        smoothing: The weight of one generation in the running means of curvature, slope and noise. At most 1.
         averaging: The larger, the more the answer favours recent centres.
-        pairs: k, at most d. By default 2 + ⌊1.5·ln d⌋.
+        pairs: k, at least 2. No more than d are taken, for d coordinates. By default it is 2 + ⌊1.5·ln d⌋.
 
-    >>> result = js.simulate(js.AdaptiveSPSA(), lambda x: 1e6 * jnp.sum((x - 50) ** 2), [0, 0, 0], runs=4, steps=500)
-    >>> bool(abs(result["theta"] - 50).max() < 1e-6), int(result["evaluations"][0])
-    (True, 500)
+    Source: our own; docs/adaptive.md derives it.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> import jaxsim as js
+        >>> def loss(theta):
+        ...     return 1e6 * jnp.sum((theta - 50) ** 2)
+        >>> result = js.simulate(js.AdaptiveSPSA(), loss, [0.0, 0.0], runs=4, steps=500)
+        >>> result["theta"].values[0].round(6).tolist()
+        [50.0, 50.0]
     """
 
     radius: Number = 0.5
@@ -74,7 +91,8 @@ class AdaptiveSPSA(MeasuringMethod):
     def beginning(self, learned: generations.Memory, generation: Array) -> Memory:
         """The memory before any of this generation's points is measured."""
         probes = Generations(self).probes(learned, generation)
-        return Memory(learned, probes, jnp.full(len(probes.points), jnp.nan, learned.start.dtype))
+        no_values = jnp.full(len(probes.points), jnp.nan, learned.start.dtype)
+        return Memory(learned=learned, probes=probes, values=no_values)
 
     def memory_from_format_1(self, old: dict[str, Array], key: Array, steps: int) -> Memory:
         """The memory after so many steps, from a format 1 checkpoint's. The generation's earlier values are missing."""
@@ -83,9 +101,9 @@ class AdaptiveSPSA(MeasuringMethod):
 
     def advance(self, state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
         # The values of one generation are compared, so they share any common random numbers.
-        common_key = jax.random.fold_in(
-            jax.random.split(state.memory.learned.key)[0], (n - 1) // len(state.memory.values)
-        )
+        ended = (n - 1) // len(state.memory.values)
+        run_key, _ = jax.random.split(state.memory.learned.key)
+        common_key = jax.random.fold_in(run_key, ended)
         return super().advance(state, dataclasses.replace(oracle, common_key=common_key), key, n)
 
     def propose(self, state: State, key: Array, n: Array) -> Proposal:
@@ -95,19 +113,21 @@ class AdaptiveSPSA(MeasuringMethod):
     def update(self, state: State, memo: PyTree, values: Array, n: Array) -> tuple[State, Info]:
         size = len(state.memory.values)
         ended, place = divmod(n - 1, size)
-        value = jnp.where(jnp.isnan(values[0]), jnp.inf, values[0])
+        value = jnp.where(jnp.isnan(values[0]), jnp.inf, values[0])  # To a generation, NaN is a value not yet known.
         told = jnp.where(jnp.arange(size) == place, value, state.memory.values)
         state = state.replace(memory=state.memory._replace(values=told))
 
         def end_generation(state: State) -> State:
             learned, probes, values = state.memory
-            after = Generations(self).update(state.replace(memory=learned), probes, values, ended + 1)[0]
-            return after.replace(memory=self.beginning(after.memory, ended + 2))
+            generation = ended + 1
+            after, _ = Generations(self).update(state.replace(memory=learned), probes, values, generation)
+            return after.replace(memory=self.beginning(after.memory, generation + 1))
 
         return jax.lax.cond(place == size - 1, end_generation, lambda state: state, state), Info()
 
     def check(self) -> None:
-        self.require_positive(*(field.name for field in dataclasses.fields(self) if field.name != "pairs"))  # type: ignore[arg-type]
+        names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        self.require_positive(*(name for name in names if name != "pairs"))
         self.require("smoothing", lambda v: v <= 1, "at most 1")
         if self.pairs is not None:
             self.require_count("pairs", least=2)

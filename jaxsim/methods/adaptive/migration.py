@@ -12,6 +12,7 @@ from jaxsim.methods.adaptive.parabolas import Levels
 from jaxsim.methods.adaptive.search import Search
 
 _SETTLED_AGE = 4
+"""The age given to a search that had measured a curvature, so that its running means are not forgotten at once."""
 
 
 def format_1_shapes(d: int) -> dict[str, tuple[int, ...]]:
@@ -26,13 +27,18 @@ def format_1_shapes(d: int) -> dict[str, tuple[int, ...]]:
 
 def from_format_1(old: dict[str, Any], key: Array) -> Memory:
     """It keeps the centre, the frame, the gain, and the sizes of the curvature, the slope and the noise."""
-    centre, matrix, variance = old["centre"], old["frame.scale"] * old["frame.matrix"], old["noise.repeats"]
+    centre, variance = old["centre"], old["noise.repeats"]
+    matrix = old["frame.scale"] * old["frame.matrix"]
     length = jnp.sqrt(jnp.sum(matrix**2) / centre.size)
     signal = old["signal.true_slope_square"]
     search = Search.new(centre, length)._replace(
         frame=Frame(width=length / math.sqrt(centre.size), shape=matrix / length),
         gain=jnp.where((variance > 0) & (signal > 0), signal / (signal + variance / 2), 1),
-        levels=Levels(old["signal.curvature"], jnp.sqrt(old["signal.slope_square"]), jnp.sqrt(variance)),
+        levels=Levels(
+            curvature=old["signal.curvature"],
+            slope=jnp.sqrt(old["signal.slope_square"]),
+            noise=jnp.sqrt(variance),
+        ),
         age=_SETTLED_AGE * (old["signal.curvature"] > 0).astype(centre.dtype),
     )
     return Memory(

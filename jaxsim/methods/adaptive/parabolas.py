@@ -30,6 +30,7 @@ class Levels(NamedTuple):
 
     @property
     def clear_curvature(self) -> Array:
+        """The part of the curvature that is beyond doubt."""
         return jnp.maximum(self.curvature - self.doubt, 0)
 
     def clarity(self, outlier: Number) -> Array:
@@ -38,6 +39,8 @@ class Levels(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """What one generation's values say. The first three fields have an entry for each pair."""
+
     slopes: Array
     curvatures: Array
     is_known: Array
@@ -59,7 +62,8 @@ def median(values: Array) -> Array:
     is_finite = jnp.isfinite(values)
     at_least = (is_finite & (values >= values[:, None])).sum(1)
     is_low_enough = is_finite & (2 * at_least >= is_finite.sum())
-    return jnp.where(is_finite.any(), jnp.where(is_low_enough, values, -jnp.inf).max(), 0)
+    highest = jnp.where(is_low_enough, values, -jnp.inf).max()
+    return jnp.where(is_finite.any(), highest, 0)
 
 
 def read(values: Array, levels: Levels, outlier: Number) -> Reading:
@@ -68,17 +72,26 @@ def read(values: Array, levels: Levels, outlier: Number) -> Reading:
     A probe that failed, or is out of all proportion to its partner, is replaced by the value that a parabola of the
     usual curvature would have there. So spikes, cliffs and penalties neither throw the step nor bias it.
     """
-    middle, limits = median(values), jnp.finfo(values.dtype)
+    middle = median(values)
     spread = median(abs(values - middle))
-    base = _value_at_centre(values, middle, outlier * (spread + levels.curvature + levels.noise), levels.curvature)
+    far = outlier * (spread + levels.curvature + levels.noise)
+    base = _value_at_centre(values, middle, far, levels.curvature)
     rises = (values[FIRST_PROBE:] - base).reshape(-1, 2)
-    partners, ceiling = rises[:, ::-1], outlier * _largest_ordinary(rises, levels.noise)
-    usual = jnp.minimum(jnp.where(levels.curvature > 0, levels.curvature, median(abs(rises.sum(1)))), ceiling)
+    partners = rises[:, ::-1]
+
+    ceiling = outlier * _largest_ordinary(rises, levels.noise)
+    usual_curvature = jnp.where(levels.curvature > 0, levels.curvature, median(abs(rises.sum(1))))
+    usual_curvature = jnp.minimum(usual_curvature, ceiling)
+
     # Without noise a very low value is a discovery, and only a very high one is wild.
     size = jnp.where(levels.noise > 0, abs(rises), rises)
-    is_wild = ~jnp.isfinite(rises) | (size > outlier * (abs(partners) + usual / 2 + 2 * levels.noise))
+    largest_credible = outlier * (abs(partners) + usual_curvature / 2 + 2 * levels.noise)
+    is_wild = ~jnp.isfinite(rises) | (size > largest_credible)
     is_known = ~is_wild.all(1)
-    plus, minus = jnp.where(is_known[:, None], jnp.where(is_wild, usual - partners, rises), usual / 2).T
+    mended = jnp.where(is_wild, usual_curvature - partners, rises)
+    plus, minus = jnp.where(is_known[:, None], mended, usual_curvature / 2).T
+
+    limits = jnp.finfo(values.dtype)
     return Reading(
         slopes=(plus - minus) / 2,
         curvatures=plus + minus,
@@ -110,16 +123,21 @@ def next_noise(noise: Array, difference: Array, values: Array, reading: Reading,
     """Take in the difference between the two measurements of the last centre."""
     middle = median(values)
     distances = abs(values - middle)
-    mean_distance = jnp.minimum(jnp.where(jnp.isfinite(distances), distances, 0).mean(), reading.ceiling)
-    first = jnp.where(mean_distance > 0, jnp.minimum(difference, mean_distance), difference)
+    finite_distances = jnp.where(jnp.isfinite(distances), distances, 0)
+    mean_distance = jnp.minimum(finite_distances.mean(), reading.ceiling)
+    first_estimate = jnp.where(mean_distance > 0, jnp.minimum(difference, mean_distance), difference)
+
     # Counts are often equal by chance. Then equal values at different points show how coarse they are.
     ties = values[FIRST_PROBE:] == middle
     coarseness = jnp.where(ties.sum() > 1, 2 * mean_distance * ties.mean(dtype=values.dtype), 0)
+    sample = jnp.maximum(difference, coarseness)
     old = jnp.maximum(noise, reading.rounding)
-    largest = jnp.maximum(_LARGEST_RISE, reading.spread / old)
-    later = old * jnp.clip(jnp.maximum(difference, coarseness) / old, _LARGEST_FALL, largest) ** rate
+    largest_rise = jnp.maximum(_LARGEST_RISE, reading.spread / old)
+    geometric_mean = old * jnp.clip(sample / old, _LARGEST_FALL, largest_rise) ** rate
+
+    estimate = jnp.where(noise > 0, geometric_mean, first_estimate)
     is_informative = jnp.isfinite(difference) & (difference + mean_distance > 0)  # Rare outcomes may all be missed.
-    return jnp.where(is_informative, jnp.where(noise > 0, later, first), noise)
+    return jnp.where(is_informative, estimate, noise)
 
 
 def next_level(level: Array, samples: Array, floor: Array, rate: Array) -> Array:

@@ -41,9 +41,11 @@ class Trip(NamedTuple):
 
 def reach(method: "AdaptiveSPSA", search: Search, scale: Array, n: Array) -> Array:
     """How many widths out generation n probes. It is 1 unless they are scouts."""
-    levels, (turn, place) = search.levels, divmod(n, _PERIOD)
-    is_due = (place == 0) & (levels.noise > 0) & (signal(method, levels, search.frame.width / scale) < _WEAK_SIGNAL)
-    lowest_bit = (turn & -turn).astype(levels.noise.dtype)
+    levels = search.levels
+    trips, place = divmod(n, _PERIOD)
+    is_signal_weak = signal(method, levels, search.frame.width / scale) < _WEAK_SIGNAL
+    is_due = (place == 0) & (levels.noise > 0) & is_signal_weak
+    lowest_bit = (trips & -trips).astype(levels.noise.dtype)  # 1, 2, 1, 4, 1, 2, 1, 8, …
     furthest = jnp.minimum(_NEAREST * lowest_bit**3, _FURTHEST)
     enough = jnp.sqrt(method.curvature_signal * levels.noise / levels.clear_curvature)
     return jnp.where(is_due, jnp.clip(enough, _NEAREST, furthest), 1)
@@ -83,9 +85,11 @@ def _verdict(search: Search, reading: Reading, reach: Array) -> Array:
     new_slope = _SLOPE_WEIGHT * (slope - levels.slope)
     slope_growth = (slope + levels.noise / 2) / (levels.slope + levels.noise / 2)
     to_beat = levels.clear_curvature * reach**_GROWTH * slope_growth
-    verdict = (curvature + new_slope - to_beat) / (abs(curvature) + abs(new_slope) + to_beat + 2 * levels.noise)
+    lead = curvature + new_slope - to_beat
+    verdict = lead / (abs(curvature) + abs(new_slope) + to_beat + 2 * levels.noise)
     # A long way out may be a plateau, from which there is no way back. So the further, the surer it must be.
-    return jnp.where(verdict > 0, abs(verdict) ** (1 + jnp.log(reach / _NEAREST)), verdict)
+    discounted = abs(verdict) ** (1 + jnp.log(reach / _NEAREST))
+    return jnp.where(verdict > 0, discounted, verdict)
 
 
 def _most_widening(method: "AdaptiveSPSA", search: Search, reading: Reading, reach: Array, scale: Array) -> Array:
@@ -95,7 +99,8 @@ def _most_widening(method: "AdaptiveSPSA", search: Search, reading: Reading, rea
     slope = jnp.maximum(abs(reading.slopes).mean() - scatter, 0)
     curvature = abs(reading.curvatures).mean() + reading.rounding
     distance = jnp.where(reading.wild_share > 0, 0, reach * slope / curvature)
-    allowed = jnp.maximum(distance, jnp.where(reach <= _NEAR, _NEAREST, 1))
+    always_allowed = jnp.where(reach <= _NEAR, _NEAREST, 1)
+    allowed = jnp.maximum(distance, always_allowed)
     width_in_scales = search.frame.width / scale
     is_wide_enough = (signal(method, search.levels, width_in_scales) > 1) | (width_in_scales > WIDEST)
     return jnp.where(is_wide_enough, 1, allowed)
