@@ -16,6 +16,7 @@ _START_PER_SCALE, _WIDTH_PER_SCALE = 10, 4
 _MARGIN = 1 / 8
 """In scales, or in quarters of the width if that is less."""
 _SQUEEZE_ON_BOUND, _SQUEEZE_BEYOND = 0.2, 0.01
+"""The share of their length that probes keep with the iterate on a bound, and a whole margin beyond it."""
 
 
 def guessed_scale(x0: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -75,7 +76,8 @@ class SqueezingBox(Box):
     def probes(self, points: Array, z: Array) -> Array:
         centre = self.bounds.clip(z)
         depth = jnp.minimum(abs(z - centre) / self.margin, 1)
-        fit = self.bounds.fit(centre, points - z, _SQUEEZE_ON_BOUND * (_SQUEEZE_BEYOND / _SQUEEZE_ON_BOUND) ** depth)
+        least_squeeze = _SQUEEZE_ON_BOUND * (_SQUEEZE_BEYOND / _SQUEEZE_ON_BOUND) ** depth
+        fit = self.bounds.fit(centre, points - z, least_squeeze)
         is_free = (fit.squeeze == 1) & (fit.middle == z)
         return self.answer(jnp.where(is_free, points, fit.middle + fit.squeeze * (points - z)))
 
@@ -106,9 +108,11 @@ class FoldingBox(Box):
 
 
 def fold(z: Any, bounds: Bounds, margin: np.ndarray) -> Array:
+    """Any point, mirrored into the bounds. The mirrors stand a margin outside them."""
     low, high = bounds
     left, right = low - margin, high + margin
-    z = jnp.where(z < left, left + (left - z), jnp.where(z > right, right - (z - right), z))
+    mirrored_at_right = jnp.where(z > right, right - (z - right), z)
+    z = jnp.where(z < left, left + (left - z), mirrored_at_right)
     # Only a point that is still outside goes round again: beside a very distant bound, the remainder would round.
     width = jnp.asarray(right) - left
     z = jnp.where((z < left) | (z > right), right - abs((z - left) % (2 * width) - width), z)

@@ -1,7 +1,6 @@
 """A method's rounds as compiled calls on one flat buffer, since each further array costs microseconds a call."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,6 +28,9 @@ from jaxsim.tracing.graph import Graph
 from jaxsim.tracing.user_code import explained_tracing
 
 _HALF_WORD = np.uint64(32)
+_PAST_ALL_STEPS = 2**32
+_SEED_BITS = 31
+"""So that a seed fits a signed 32-bit integer, which any simulator takes."""
 _MACHINES_KEPT = 32
 
 
@@ -62,34 +64,45 @@ class Machine:
     """
 
     def __init__(self, method: MeasuringMethod, box: Box, layout: Layout) -> None:
-        self.method, like = method, layout.unravel(np.zeros(layout.size))
-        self.first_of_step = len(method.opening())
+        self.method = method
+        self.runs_default = isinstance(method, Generations)
         self.rounds: list[Exchange] = [*method.opening(), *method.exchanges()]
+        self.first_of_step = len(method.opening())
+        # Steps can be under way together only if each is one round, which always takes place.
+        self.can_overlap = [each.when for each in method.exchanges()] == [None]
         with jax.enable_x64(True), explained_tracing():
-            key = streams.step_key(np.uint64(0), 0)
-            state = jax.eval_shape(lambda key: method.first_state(like, key), key)
+            key, start = streams.step_key(np.uint64(0), 0), layout.unravel(np.zeros(layout.size))
+            state = jax.eval_shape(lambda key: method.first_state(start, key), key)
             self.layout = state.layout
             self.counts = [len(jax.eval_shape(each.ask, state, key, 1).points) for each in self.rounds]
-            self.can_overlap = [each.when for each in method.exchanges()] == [None]
+            self.largest_round = max(self.counts)
+            self.steps_per_update = self.counts[0] if self.runs_default else 1
             self.box = self._suiting(box)
-            self._like = _desk_shapes(state, max(self.counts))
-            self._shapes = jax.eval_shape(to_arrays, self._like)
-            names = list(named_leaves(self._like))
-            ends = [0, *itertools.accumulate(self._shapes[name].size for name in names)]
-            self.places = dict(zip(names, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
-            self.size = ends[-1]
-            self.steps_per_update = self.counts[0] if isinstance(method, Generations) else 1
+            self._lay_out(_desk_shapes(state, self.largest_round))
             self.begin = self._compile(self._begin)
             self.tell = [self._compile(functools.partial(self._tell, index)) for index in range(len(self.rounds))]
 
+    def _lay_out(self, like: Desk) -> None:
+        """Give each of the desk's arrays its place in the buffer."""
+        self._like, self._shapes = like, jax.eval_shape(to_arrays, like)
+        self.places: dict[str, slice] = {}
+        self.size = 0
+        for name in named_leaves(like):
+            end = self.size + self._shapes[name].size
+            self.places[name] = slice(self.size, end)
+            self.size = end
+
     def _suiting(self, box: Box) -> Box:
         """The way of keeping to the bounds that suits the method."""
-        if box.is_open or isinstance(self.method, Generations):
+        if box.is_open or self.runs_default:
             return box
-        probes_about_iterate = isinstance(self.method, SPSA | Differencing) or self.counts[self.first_of_step :] == [2]
-        return (SqueezingBox if probes_about_iterate else FoldingBox)(box.low, box.high, box.scale)
+        is_step_one_pair = self.counts[self.first_of_step :] == [2]
+        if is_step_one_pair or isinstance(self.method, SPSA | Differencing):
+            return SqueezingBox(box.low, box.high, box.scale)
+        return FoldingBox(box.low, box.high, box.scale)
 
     def following(self, index: int) -> int:
+        """The round after this one."""
         return index + 1 if index + 1 < len(self.rounds) else self.first_of_step
 
     def read(self, buffer: np.ndarray, name: str) -> int:
@@ -108,8 +121,10 @@ class Machine:
         """The common seed of the buffer's step. With `own`, that numbered one of a sequence which no step uses."""
         high, low = map(int, buffer[self.places["word"]])
         word = np.array([high << 32 | low], np.uint64)
-        position = int(self.method.comparison(self.read(buffer, "n"))) if own is None else 2**32 + own
-        return int(streams.splitmix(~word, position)[0]) >> 33
+        n = self.read(buffer, "n")
+        position = int(self.method.comparison(n)) if own is None else _PAST_ALL_STEPS + own
+        bits = int(streams.splitmix(~word, position)[0])
+        return bits >> (64 - _SEED_BITS)
 
     def first_buffer(self, start: np.ndarray, word: int) -> np.ndarray:
         buffer = np.zeros(self.size)
@@ -170,7 +185,8 @@ class Machine:
         return jnp.concatenate([jnp.ravel(jnp.asarray(arrays[name], float)) for name in self.places])
 
     def _compile(self, fn: Callable[[Desk], Desk]) -> Callable[[np.ndarray], np.ndarray]:
-        graph, cpu = Graph.trace(lambda buffer: [self._buffer(fn(self._desk(buffer)))], np.zeros(self.size)), _cpu()
+        graph = Graph.trace(lambda buffer: [self._buffer(fn(self._desk(buffer)))], np.zeros(self.size))
+        cpu = _cpu()
 
         def on_words(words: Array) -> Array:  # As 32-bit words, the buffer passes whatever the caller's x64 is.
             buffer = lax.bitcast_convert_type(words, np.float64)
@@ -184,7 +200,12 @@ class Machine:
 
         with jax.default_device(cpu):
             compiled = cached(name_of(graph, consts=True), build)
-        return lambda buffer: np.array(compiled(buffer.view(np.uint32).reshape(-1, 2))).reshape(-1).view(np.float64)
+
+        def call(buffer: np.ndarray) -> np.ndarray:
+            words = compiled(buffer.view(np.uint32).reshape(-1, 2))
+            return np.array(words).reshape(-1).view(np.float64)
+
+        return call
 
     def _begin(self, desk: Desk) -> Desk:
         """The desk holds the key word, and as its answer the start in the method's coordinates."""
@@ -217,8 +238,10 @@ class Machine:
             return Measured(desk.values[: len(points)], objective_state, Info())
 
         state, info = self.rounds[index].hold(desk.state, desk.key(), desk.n, measure)
-        state, following = state.replace(x=self.box.held(state.x)), self.following(index)
-        n = desk.n + (following == self.first_of_step)
+        state = state.replace(x=self.box.held(state.x))
+        following = self.following(index)
+        ends_step = following == self.first_of_step
+        n = desk.n + ends_step
         return self._ask(following, desk._replace(n=n, state=state, is_finite=info.finite))
 
 
@@ -241,7 +264,8 @@ def machine_for(method: Any, box: Box, layout: Layout) -> Machine:
 def _default_machine(constants: tuple[tuple[str, Any], ...], box_bytes: bytes, layout: Layout) -> Machine:
     """The default reads nothing but its constants, so a later call need not even trace it."""
     box = Box(*np.frombuffer(box_bytes).reshape(3, -1))
-    return Machine(Generations(AdaptiveSPSA(**dict(constants)), None if box.is_open else box.bounds), box, layout)
+    method = Generations(AdaptiveSPSA(**dict(constants)), bounds=None if box.is_open else box.bounds)
+    return Machine(method, box, layout)
 
 
 def _cpu() -> Any:

@@ -15,7 +15,6 @@ from jaxsim.blackbox.box import fold
 from jaxsim.blackbox.course import Course, Progress, Step, Ticket
 from jaxsim.blackbox.machine import Machine
 from jaxsim.methods.adaptive import migration
-from jaxsim.methods.adaptive.generations import Generations
 from jaxsim.methods.adaptive.method import AdaptiveSPSA
 from jaxsim.methods.base import MeasuringMethod
 from jaxsim.parts import streams
@@ -32,7 +31,7 @@ def as_in_format_1(method: MeasuringMethod) -> str | None:
 
 def from_format_1(old: dict[str, Any], buffers: np.ndarray, machine: Machine) -> Course:
     progress = Progress(next_step=0, **{name: old[name] for name in _KEPT_COUNTS})
-    if isinstance(machine.method, Generations):
+    if machine.runs_default:
         now = began = last_measured = _default_buffer(buffers[0], machine, has_pending=old["is_asked"])
         progress.earlier_steps = (machine.read(buffers[0], "n") - 1) % machine.steps_per_update
     elif buffers.shape[1] == machine.size:
@@ -65,9 +64,10 @@ def _default_buffer(old: np.ndarray, machine: Machine, *, has_pending: bool) -> 
     saved = {name: piece.reshape(shapes[name]) for name, piece in zip(shapes, np.split(old, ends), strict=True)}
     word = int(saved["word"][0]) << 32 | int(saved["word"][1])
     low, high = box.bounds
+    old_margin = np.where(high > low, np.minimum(high / 4 - low / 4, 1), 1)
     with jax.enable_x64(True):
         for name in ("start", "centre", "guard.point"):
-            unfolded = fold(saved[name], box.bounds, np.where(high > low, np.minimum(high / 4 - low / 4, 1), 1))
+            unfolded = fold(saved[name], box.bounds, old_margin)
             saved[name] = np.clip(unfolded, low, high)
         if has_pending:
             saved["guard.point"] = box.start(saved["point"])

@@ -3,33 +3,28 @@
 import contextlib
 import inspect
 import math
-import numbers
 import os
-import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 from tqdm import tqdm
 
 from jaxsim import host, storage
-from jaxsim.blackbox.campaign import Campaign, Ending, Outcome, Status
+from jaxsim.blackbox.campaign import Campaign, Listener
 from jaxsim.blackbox.ledger import Ledger
 from jaxsim.blackbox.optimizer import Optimizer
+from jaxsim.blackbox.options import checked_workers, limits_from
+from jaxsim.blackbox.outcome import Ending, Outcome, Status
 from jaxsim.blackbox.space import Space
+from jaxsim.blackbox.standing import Standing
 from jaxsim.blackbox.witness import fingerprint
 from jaxsim.blackbox.workers import Task, calling
 from jaxsim.methods.base import MeasuringMethod
-from jaxsim.parts.base import PyTree, whole
-from jaxsim.parts.streams import MAX_STEPS
+from jaxsim.parts.base import PyTree
 
-_LEAST_BUDGET, _BUDGET_PER_COORDINATE = 1_000, 200
-_MOST_WORKERS = 4_096
 _NAME_IN_FOLDER = "minimize.npz"
-_BUDGETS = ("maxfev", "maxfun")
-_TOLERANCES = ("xatol", "fatol", "xtol", "ftol")
-_DERIVATIVES = ("jac", "hess", "hessp")
 
 
 def minimize(
@@ -52,13 +47,22 @@ def minimize(
     progress: bool | None = None,
     **from_scipy: Any,
 ) -> OptimizeResult:
-    """Minimise `fun(x, *args)`, and check the answer against the start.
+    """Minimise any Python function from its values alone, and check the answer against the start.
 
-    `x0`, `bounds`, `seed`, `method` and `scale` are as in `Optimizer`. This function is also a method for
-    `scipy.optimize.minimize(fun, x0, method=jaxsim.minimize)`, and so takes `maxfev`, `maxiter` and `disp`.
+    The function may be noisy, and may fail at some points. The last calls of the budget measure the answer, and under
+    noise the start too. If the answer measures worse, the start is returned. This is also a method for SciPy:
+    `scipy.optimize.minimize(fun, x0, method=jaxsim.minimize)`.
 
     Args:
+        fun: The objective, called as `fun(x, *args)`. It returns one number, or NaN or infinity for a failure.
+        x0: The start: a number, an array, a pandas Series or a pytree. `fun` gets its points in the same form.
         budget: The most calls to make, the check included. By default 200 for each coordinate, and at least 1,000.
+        bounds: A SciPy `Bounds`, or (low, high) for all coordinates or for each, with None for no bound. If `x0` has
+            keys or labels, they may be a dict with some of those. `fun` is never called outside them.
+        seed: It fixes the method's random draws.
+        method: `AdaptiveSPSA()` by default, or any method that only measures.
+        scale: The size of a meaningful change, for all coordinates, for each, or by key. The method works on x/scale.
+        args: Further arguments for `fun`.
         callback: Called after each evaluation with the current answer, or with an `OptimizeResult` if its parameter
             is named `intermediate_result`. It stops the run by raising StopIteration or returning True.
         target: Stop once a measurement at the answer is at most this.
@@ -67,37 +71,52 @@ def minimize(
         workers: A number of processes, −1 for one on each core, or a function like `map`.
         vectorized: Whether `fun` takes several points as the rows of one array, and returns a value for each.
         checkpoint: A file that keeps every measurement. The same call resumes from it, and a larger budget goes on.
-            If `fun` gives other values than it did, the file is refused.
         progress: Whether to show a bar. By default it appears after a second, in terminals and notebooks.
+        **from_scipy: SciPy's options. `maxfev` and `maxfun` are budgets, and `maxiter` limits the method's updates.
+            `xatol`, `fatol`, `xtol` and `ftol` act as `tol`. `disp` prints a summary, and `return_all` adds `allvecs`.
 
     Returns:
-        `x`, `fun` and its `standard_error`, `nfev`, `nit`, `success`, `status`, `message`, `failures`, the
-        `optimizer` to go on with, and a `history`: every value as `fun`, and up to 400 answers as `x`, after `nfev`
-        evaluations. Ctrl-C returns this too. If `fun` raises, the exception carries it as `.result`.
+        SciPy's `OptimizeResult`. It has the answer `x`, its value `fun` and that value's `standard_error`; `success`,
+        `status` and `message`; the counts `nfev`, `nit` and `failures`; and the `optimizer`, to go on with. Its
+        `history` has every value as `fun`, and up to 400 answers as `x`, each after `nfev` evaluations. Ctrl-C
+        returns the result so far, unchecked. If `fun` raises, the exception carries that as `.result`.
 
-    >>> result = js.minimize(lambda x: 1e-3 * np.sum((x - 40) ** 2) + 7, np.zeros(3), budget=500)
-    >>> result.x.round(3).tolist(), result.nfev, result.success
-    ([40.0, 40.0, 40.0], 500, True)
+    Raises:
+        ValueError: If `x0` is outside the bounds, an option has a bad value, or there are constraints.
+        TypeError: If `fun` returns anything but one real number, or an option is unknown.
+        CheckpointError: If the checkpoint is of a run with another objective, start, method, seed, scale or bounds.
+
+    Example:
+        >>> import numpy as np
+        >>> import jaxsim as js
+        >>> rng = np.random.default_rng(0)
+        >>> def experiment(x):
+        ...     return (x[0] - 40) ** 2 + (x[1] + 3) ** 2 + 0.1 * rng.normal()
+        >>> result = js.minimize(experiment, [0.0, 0.0], budget=500)
+        >>> result.x.round(1).tolist(), result.nfev, result.success
+        ([40.0, -3.0], 500, True)
     """
-    if "hessp" in from_scipy:  # SciPy's bounded methods move a start into the box, and `basinhopping` relies on it.
-        space = Space.of(x0)
-        x0 = space.point(np.clip(space.flat(x0), *space.limits(bounds)))
-    workers = _checked_workers(workers, vectorized)
+    is_called_by_scipy = "hessp" in from_scipy
+    if is_called_by_scipy:  # Its bounded methods move a start into the box, and `basinhopping` relies on that.
+        x0 = _moved_into(bounds, x0)
+    workers = checked_workers(workers, vectorized=vectorized)
     optimizer = Optimizer(x0, method=method, bounds=bounds, scale=scale, seed=seed)
-    limits = _limits(optimizer, budget, tol, from_scipy)
+    limits = limits_from({"budget": budget, "tol": tol, "target": target} | from_scipy, optimizer.course.machine)
     task = Task(fun, args if isinstance(args, tuple) else (args,), seed_argument)
+    listener = None if callback is None else _as_listener(callback, optimizer.space)
+
     with contextlib.ExitStack() as stack:
         calls = stack.enter_context(calling(task, workers))
-        ledger = Ledger(
-            optimizer, optimizer.space.flat(x0), calls, takes_seeds=bool(seed_argument), vectorized=vectorized
-        )
+        start = optimizer.space.flat(x0)
+        ledger = Ledger(optimizer, start, calls, takes_seeds=bool(seed_argument), vectorized=vectorized)
         if checkpoint is not None:
-            stack.enter_context(ledger.kept_in(storage.file_at(checkpoint, _NAME_IN_FOLDER), fingerprint(task)))
+            path = storage.file_at(checkpoint, _NAME_IN_FOLDER)
+            stack.enter_context(ledger.kept_in(path, fingerprint(task)))
         if host.shows_progress(progress):
-            options = {"unit": "call", "unit_scale": True, "leave": False, "delay": 0 if progress else 1}
-            ledger.bar = stack.enter_context(tqdm(total=limits.budget, initial=ledger.history.calls, **options))
-        at_once = math.inf if vectorized or callable(workers) else workers
-        result = _run(Campaign(ledger, *limits, target=target, listener=_as_listener(callback), workers=at_once))
+            ledger.bar = stack.enter_context(_bar(ledger.history.calls, limits.budget, at_once=bool(progress)))
+        points_at_once = math.inf if vectorized or callable(workers) else workers
+        result = _run(Campaign(ledger, limits, listener=listener, workers=points_at_once))
+
     if from_scipy.get("return_all"):
         result.allvecs = list(result.history.x)
     if from_scipy.get("disp"):
@@ -107,8 +126,8 @@ def minimize(
 
 def _run(campaign: Campaign) -> OptimizeResult:
     def unchecked(message: str) -> OptimizeResult:
-        ending = Ending(Status.INTERRUPTED, message)
-        return _result(campaign, Outcome(ending, campaign.answer(), campaign.estimate(), math.nan))
+        ending, standing = Ending(Status.INTERRUPTED, message), campaign.standing
+        return _result(campaign, Outcome(ending, standing.answer(), standing.estimate(), standard_error=math.nan))
 
     try:
         return _result(campaign, campaign.run())
@@ -128,7 +147,7 @@ def _result(campaign: Campaign, outcome: Outcome) -> OptimizeResult:
         standard_error=outcome.standard_error,
         nfev=history.calls,
         nit=campaign.course.ended,
-        success=outcome.ending.status in (Status.SPENT, Status.STOPPED),
+        success=outcome.ending.is_success,
         status=int(outcome.ending.status),
         message=outcome.ending.message,
         failures=sum(not math.isfinite(value) for value in history.values),
@@ -141,63 +160,26 @@ def _result(campaign: Campaign, outcome: Outcome) -> OptimizeResult:
     )
 
 
-class _Limits(NamedTuple):
-    budget: int
-    most_updates: float
-    tol: float | None
+def _moved_into(bounds: Any, x0: PyTree) -> PyTree:
+    space = Space.of(x0)
+    return space.point(np.clip(space.flat(x0), *space.limits(bounds)))
 
 
-def _limits(optimizer: Optimizer, budget: int | None, tol: float | None, from_scipy: dict[str, Any]) -> _Limits:
-    """When to stop, from our options and SciPy's. Where several say, the strictest holds."""
-    given = {name: v for name, v in ({"budget": budget, "tol": tol} | from_scipy).items() if v is not None}
-    _refuse_unusable(given)
-    budgets = [whole(name, given[name], 2, MAX_STEPS) for name in ("budget", *_BUDGETS) if name in given]
-    tolerances = {name: given[name] for name in ("tol", *_TOLERANCES) if name in given}
-    for name, value in tolerances.items():
-        if not isinstance(value, numbers.Real) or not float(value) >= 0:
-            raise ValueError(f"{name} must be a number of at least 0, but it is {value!r}.")
-    most_updates = whole("maxiter", given["maxiter"], 0, MAX_STEPS) if "maxiter" in given else math.inf
-    if "maxiter" in given:  # Twice the most that these updates can take leaves room for the check.
-        default = min(2 * (most_updates + 1) * sum(optimizer.course.machine.counts), MAX_STEPS)
-    else:
-        default = max(_LEAST_BUDGET, _BUDGET_PER_COORDINATE * optimizer.space.layout.size)
-    return _Limits(int(min(budgets, default=default)), most_updates, min(tolerances.values(), default=None))
+def _bar(calls: int, budget: int, *, at_once: bool) -> tqdm:
+    return tqdm(total=budget, initial=calls, unit="call", unit_scale=True, leave=False, delay=0 if at_once else 1)
 
 
-def _refuse_unusable(given: dict[str, Any]) -> None:
-    known = ("budget", "tol", "maxiter", "disp", "return_all", "constraints", *_BUDGETS, *_TOLERANCES, *_DERIVATIVES)
-    for name, value in given.items():
-        if name not in known:
-            raise TypeError(f"minimize has no option {name!r}. It stops by budget=, tol=, target= or a callback.")
-        if name == "constraints" and value:
-            raise ValueError("minimize uses values and bounds alone, so it cannot honour constraints.")
-        if name in _DERIVATIVES and callable(value):
-            warnings.warn(f"minimize uses values alone, so it ignores {name}.", RuntimeWarning, stacklevel=4)
-
-
-def _checked_workers(workers: Any, vectorized: bool) -> Any:
-    if not callable(workers):
-        workers = (
-            host.cores() if workers == -1 else whole("workers", 1 if workers is None else workers, 1, _MOST_WORKERS)
-        )
-    if vectorized and workers != 1:
-        raise ValueError("A vectorized objective takes all its points at once, so it cannot have workers too.")
-    return workers
-
-
-def _as_listener(callback: Callable[..., Any] | None) -> Callable[[Campaign], Any] | None:
-    if callback is None:
-        return None
+def _as_listener(callback: Callable[..., Any], space: Space) -> Listener:
     try:
         wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
     except ValueError:  # Some built-ins have no signature.
         wants_result = False
 
-    def listen(campaign: Campaign) -> Any:
-        x = campaign.ledger.optimizer.space.point(campaign.answer())
+    def listen(standing: Standing) -> Any:
+        x = space.point(standing.answer())
         if not wants_result:
             return callback(x)
-        so_far = OptimizeResult(x=x, fun=campaign.estimate(), nfev=campaign.history.calls, nit=campaign.course.ended)
+        so_far = OptimizeResult(x=x, fun=standing.estimate(), nfev=standing.history.calls, nit=standing.course.ended)
         return callback(intermediate_result=so_far)
 
     return listen

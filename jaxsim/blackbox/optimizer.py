@@ -25,22 +25,32 @@ _SAME_POINT = 1e-5
 
 
 class Optimizer:
-    """A method for measurements made elsewhere: `ask` for points, measure them, and `tell` the values.
+    """An optimizer for measurements made elsewhere: `ask` for points, measure them, and `tell` the values.
+
+    Use it where `minimize` cannot call the objective, as in a laboratory or through a queue of jobs. Several points
+    may be out at once, their values may come in any order, and some may never come. Unlike `minimize`, it does not
+    check its answer against the start.
 
     Args:
-        x0: A number, an array, a pandas Series or a pytree. Points come in the same form.
-        method: `AdaptiveSPSA()` by default, or any method that only measures. It draws as run 0 of `simulate` does.
-        bounds: A scipy `Bounds`, or (low, high) for each flat coordinate, with None for no bound.
-            If x0 has keys or labels, they may be a dict with some of those.
-        scale: The size of a meaningful change in each coordinate, given likewise. The method works on x/scale.
-        seed: It fixes every draw.
+        x0: The start: a number, an array, a pandas Series or a pytree. Points come in the same form.
+        method: `AdaptiveSPSA()` by default, or any method that only measures.
+        bounds: A SciPy `Bounds`, or (low, high) for all coordinates or for each, with None for no bound. If `x0` has
+            keys or labels, they may be a dict with some of those.
+        scale: The size of a meaningful change, for all coordinates, for each, or by key. The method works on x/scale.
+        seed: It fixes every draw. The method draws as run 0 of `simulate` does with this seed.
 
-    >>> optimizer = js.Optimizer([0.0, 0.0], bounds=[(-1, 1), (None, None)])
-    >>> for _ in range(50):
-    ...     for x in optimizer.ask(6)[::-1]:
-    ...         optimizer.tell((x[0] - 2) ** 2 + (x[1] - 3) ** 2, x)
-    >>> optimizer.x.round(3).tolist()
-    [1.0, 3.0]
+    Raises:
+        ValueError: If `x0` is outside the bounds, or the bounds or scales do not fit it.
+        TypeError: If the method needs more than values, such as a gradient.
+
+    Example:
+        >>> import jaxsim as js
+        >>> optimizer = js.Optimizer([0.0, 0.0])
+        >>> for _ in range(200):
+        ...     x = optimizer.ask()
+        ...     optimizer.tell((x[0] - 2) ** 2 + (x[1] - 3) ** 2)
+        >>> optimizer.x.round(3).tolist()
+        [2.0, 3.0]
     """
 
     def __init__(
@@ -48,19 +58,27 @@ class Optimizer:
     ) -> None:
         self.method = AdaptiveSPSA() if method is None else method
         self.space = Space.of(x0)
-        start, (low, high), scales = self.space.flat(x0), self.space.limits(bounds), self.space.scales(scale)
+        start = self.space.flat(x0)
+        machine = machine_for(self.method, self._box(start, bounds, scale), self.space.layout)
+        (word,) = streams.run_words(seed, np.zeros(1))
+        head = machine.first_buffer(start, int(word))
+        progress = Progress(next_step=machine.read(head, "n"))
+        self.course = Course(machine=machine, head=head, last_measured=head, progress=progress)
+
+    def _box(self, start: np.ndarray, bounds: Any, scale: Any) -> Box:
+        low, high = self.space.limits(bounds)
+        given_scale = self.space.scales(scale)
         if (outside := np.flatnonzero((start < low) | (start > high))).size:
             i = outside[0]
             raise ValueError(f"x0[{i}] = {start[i]} is outside its bounds, {low[i]} to {high[i]}.")
+        # Other methods' step sizes and gains are meant in the user's own units.
         guess = guessed_scale(start, low, high) if isinstance(self.method, AdaptiveSPSA) else 1
-        machine = machine_for(self.method, Box(low, high, np.where(np.isnan(scales), guess, scales)), self.space.layout)
-        head = machine.first_buffer(start, int(streams.run_words(seed, np.zeros(1))[0]))
-        self.course = Course(machine, head, head, Progress(next_step=machine.read(head, "n")))
+        return Box(low, high, scale=np.where(np.isnan(given_scale), guess, given_scale))
 
     @property
     def x(self) -> PyTree:
         """The method's current answer. It is always finite and within the bounds."""
-        return self.space.point(self.course.newest[self.course.machine.places["answer"]])
+        return self.space.point(self.course.answer)
 
     @property
     def state(self) -> State:
@@ -69,6 +87,7 @@ class Optimizer:
 
     @property
     def evaluations(self) -> int:
+        """How many values have been told."""
         return self.course.progress.evaluations
 
     @property
@@ -83,6 +102,7 @@ class Optimizer:
 
     @property
     def diverged(self) -> bool:
+        """Whether the method has overflowed. `ask` then raises `Finished`."""
         return self.course.progress.diverged
 
     @property
@@ -101,17 +121,48 @@ class Optimizer:
         return self.course.machine.seed(self.course.out[-1].step.buffer if self.course.out else self.course.newest)
 
     def common_seed_of(self, x: PyTree) -> int:
-        """Like `common_seed`, for any point that awaits its value."""
+        """A seed for the noise at a point. Points whose values the method compares get the same.
+
+        A simulation that draws from this seed has common random numbers, so much of its noise cancels.
+
+        Args:
+            x: A point that awaits its value.
+
+        Returns:
+            An integer from 0 to 2³¹ − 1.
+
+        Raises:
+            ValueError: If the point awaits no value.
+
+        Example:
+            >>> import jaxsim as js
+            >>> optimizer = js.Optimizer([0.0, 0.0])
+            >>> first, second = optimizer.ask(2)
+            >>> optimizer.common_seed_of(first) == optimizer.common_seed_of(second)
+            True
+        """
         ticket = self._find(x)
         return self.course.machine.seed(ticket.step.buffer if isinstance(ticket, Ticket) else self.course.newest)
 
     def ask(self, n: int | None = None) -> PyTree:
         """The next point to measure, or the next n.
 
-        `ask(n)` may be called while other points are out. A point that never comes back is given up in time.
+        Args:
+            n: How many points to hand out. With it, `ask` may be called while other points are out. It says that n
+                workers are free, so a point that never comes back is given up in time.
 
         Returns:
-            A new point. With n, an array of n rows if x0 was an array, and otherwise a list.
+            A new point. With n, an array of n rows if `x0` was an array, and otherwise a list.
+
+        Raises:
+            RuntimeError: If it is called without n while a point is out.
+            Finished: If the method has diverged, or asks for no more measurements.
+
+        Example:
+            >>> import jaxsim as js
+            >>> optimizer = js.Optimizer([0.0, 0.0])
+            >>> optimizer.ask().shape, optimizer.ask(5).shape
+            ((2,), (5, 2))
         """
         course = self.course
         if n is None:
@@ -120,27 +171,49 @@ class Optimizer:
                     "ask() was called twice. tell() the value at optimizer.pending, or NaN if there is none. "
                     "To have several points out at once, use ask(n)."
                 )
-            return self.space.point(course.point(course.hand_out(1)[0]))
-        rows = np.array([course.point(ticket) for ticket in course.hand_out(whole("n", n, 1, _MOST_POINTS_AT_ONCE))])
+            (ticket,) = course.hand_out(1)
+            return self.space.point(course.point(ticket))
+        tickets = course.hand_out(whole("n", n, 1, _MOST_POINTS_AT_ONCE))
+        rows = np.array([course.point(ticket) for ticket in tickets])
         return self.space.point(rows) if self.space.is_array else list(map(self.space.point, rows))
 
     def tell(self, y: Any, x: PyTree = None) -> None:
-        """Give the value at a point, or the values at several. NaN or infinity says that a measurement failed.
+        """Give the value at a point, or the values at several.
 
         Args:
-            y: One value, or a sequence of them.
-            x: The point or points, as `ask` gave them. Without it, y is for all that are out, in their order.
+            y: One value, or a sequence of them. NaN or infinity says that a measurement failed.
+            x: The point or points, as `ask` gave them. Without it, `y` is for all that are out, in their order.
+
+        Raises:
+            RuntimeError: If no point is out.
+            ValueError: If a point awaits no value, or there are not as many values as points.
+            TypeError: If a value is not one real number.
+
+        Example:
+            >>> import jaxsim as js
+            >>> optimizer = js.Optimizer([1.0, 2.0])
+            >>> points = optimizer.ask(3)
+            >>> optimizer.tell(5.25, points[2])
+            >>> optimizer.tell([5.0, float("nan")], points[:2])
+            >>> optimizer.evaluations, optimizer.failures
+            (3, 1)
         """
         course = self.course
         if x is None and not course.out:
             raise RuntimeError("tell() needs a point to belong to. Call ask() first.")
         is_sequence = isinstance(y, list | tuple) or getattr(y, "ndim", 0) > 0
-        is_many = is_sequence and len(y) != 1 and (x is not None or len(course.out) > 1)
+        may_be_many = x is not None or len(course.out) > 1
+        is_many = is_sequence and len(y) != 1 and may_be_many
         values = list(map(as_value, y)) if is_many else [as_value(y)]
-        points = course.out if x is None else x if is_many else [x]
+        if x is None:
+            points = list(course.out)
+        elif is_many:
+            points = list(x)
+        else:
+            points = [x]
         if len(points) != len(values):
             raise ValueError(f"There are {len(values)} values for {len(points)} points. Use tell(y, x) to pair them.")
-        for value, point in zip(values, list(points), strict=True):
+        for value, point in zip(values, points, strict=True):
             ticket = point if x is None else self._find(point)
             if isinstance(ticket, Ticket):
                 course.take_back(ticket, value)
@@ -169,19 +242,48 @@ class Optimizer:
         self.course = saving.read_course(header, arrays, self.method, self.space.layout)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Save at any point, even between `ask` and `tell`. The file is replaced whole or not at all."""
+        """Save at any point, even between `ask` and `tell`. The file is replaced whole or not at all.
+
+        Args:
+            path: The file to write, in NumPy's `.npz` format.
+
+        Example:
+            >>> import pathlib, tempfile
+            >>> import jaxsim as js
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     path = pathlib.Path(folder, "state.npz")
+            ...     js.Optimizer([1.0, 2.0]).save(path)
+            ...     path.exists()
+            True
+        """
         storage.write(Path(path).expanduser(), *saving.spell(self.method, self.space, self.course))
 
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], *, method: MeasuringMethod | None = None, like: PyTree = None
     ) -> "Optimizer":
-        """Go on exactly as if unbroken.
+        """Open a saved optimizer, to go on as if unbroken.
 
         Args:
             path: A file from `save`, or a checkpoint of `minimize`.
             method: A file holds no code, so give the same method again, unless it was the default.
-            like: x0, if it had node types of your own.
+            like: `x0`, if it had node types of your own.
+
+        Returns:
+            The optimizer, with the same points awaiting their values.
+
+        Raises:
+            CheckpointError: If the file is no saved optimizer, or was saved with another method.
+
+        Example:
+            >>> import tempfile
+            >>> import jaxsim as js
+            >>> optimizer = js.Optimizer([1.0, 2.0])
+            >>> point = optimizer.ask()
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     optimizer.save(f"{folder}/state.npz")
+            ...     js.Optimizer.load(f"{folder}/state.npz").pending.tolist()
+            [1.0, 2.0]
         """
         optimizer = cls.__new__(cls)
         optimizer.method = AdaptiveSPSA() if method is None else method

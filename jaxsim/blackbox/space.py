@@ -52,6 +52,7 @@ def _is_series(value: Any) -> bool:
 
 
 def _dressed(plain: PyTree, like: PyTree, *, has_rows: bool) -> PyTree:
+    """A plain pytree, with the order of keys and the labels of `like`."""
     if type(like) is dict:
         return {key: _dressed(plain[key], like[key], has_rows=has_rows) for key in like}
     if type(like) in (list, tuple) and type(plain) is type(like):
@@ -60,7 +61,9 @@ def _dressed(plain: PyTree, like: PyTree, *, has_rows: bool) -> PyTree:
         return sys.modules["pandas"].DataFrame(plain, columns=like.index) if _is_series(like) else plain
     if is_table(like) and hasattr(like, "axes"):  # From pandas.
         return type(like)(plain, *like.axes)
-    return like.copy(data=plain) if is_table(like) and hasattr(like, "coords") else plain
+    if is_table(like) and hasattr(like, "coords"):  # From xarray.
+        return like.copy(data=plain)
+    return plain
 
 
 def spell_labels(like: PyTree) -> Any:
@@ -75,6 +78,7 @@ def spell_labels(like: PyTree) -> Any:
 
 
 def read_labels(spelled: Any) -> PyTree:
+    """The inverse of `spell_labels`, with None for each array."""
     match spelled:
         case {"dict": items}:
             return {key: read_labels(value) for key, value in items}

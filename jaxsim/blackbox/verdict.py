@@ -12,7 +12,9 @@ _GLITCH = 50
 """One value that lies this many ranges of the others away from them says nothing of the point."""
 _ROUNDING = 1e-12
 _COMPARABLE_SHARE = 0.75
+"""The means are compared if the start has at least this share of the answer's number of values."""
 _PLAINLY_BETTER = 0.99
+"""A p-value by ranks."""
 
 
 def usable(values: Sequence[float], all_values: Sequence[float]) -> np.ndarray:
@@ -46,7 +48,8 @@ def chance_if_no_worse(answer: np.ndarray, start: np.ndarray) -> float:
     if not (answer.size and start.size):
         return 1.0
     if not (np.ptp(answer) or np.ptp(start)) or min(answer.size, start.size) < 2:
-        return 0.0 if answer.min() > start.max() + np.ptp(start) + _ROUNDING * abs(start.max()) else 1.0
+        highest_alike = start.max() + np.ptp(start) + _ROUNDING * abs(start.max())  # There is no scatter to test by.
+        return 0.0 if answer.min() > highest_alike else 1.0
     import scipy.stats  # It is slow to import, and a run without noise needs none of it.
 
     size = np.ptp(np.append(answer, start))

@@ -20,6 +20,7 @@ from jaxsim.tracing.python_code import code_digest, reachable
 _ROUNDING = 1e-9
 """Another machine may change a value by this share of its size."""
 _MOST_REPEATS = 6
+_FEWEST_SITES = 2
 _RANGES_APART = 5
 """How far the new values at a site must lie from the old ones, in ranges of either."""
 
@@ -43,15 +44,15 @@ class Past:
     is_exact: bool = False
     new_calls: int = 0
 
-    def close(self, sites: list[Site], all_values: Sequence[float], *, has_seeds: bool) -> None:
+    def close(self, sites: list[Site], best: Site, all_values: Sequence[float], *, has_seeds: bool) -> None:
         """All the old measurements have been read. The first of the sites is the start."""
         latest = [Site(np.frombuffer(point), [value]) for point, value in list(self.by_point.items())[-2:]]
-        self.sites = []
-        for site in [*sites, *latest]:
-            is_new = not any(np.array_equal(site.point, other.point) for other in self.sites)
-            if is_new and (values := [value for value in site.values if math.isfinite(value)]):
-                self.sites.append(Site(site.point, values))
-        self.all_values, at_start = list(all_values), sites[0].values
+        self.sites = _distinct([*sites, *latest])
+        # If there are downward spikes, the lowest value is surely one. So it is a witness only where others are few.
+        if len(self.sites) < _FEWEST_SITES:
+            self.sites = _distinct([*self.sites, best])
+        self.all_values = list(all_values)
+        at_start = sites[0].values
         is_coarse = 2 * len(set(all_values)) < len(all_values)
         self.is_exact = len(at_start) > 1 and len(set(at_start)) == 1 and not (is_coarse or has_seeds)
 
@@ -67,7 +68,10 @@ class Past:
 
     def difference(self, measure: Callable[[np.ndarray, int], float]) -> str | None:
         """Settle any doubt, by calls of `measure(point, number of the repeat)`."""
-        sites, self.is_in_doubt = (self.sites or []) if self.is_in_doubt else [], False
+        if not self.is_in_doubt:
+            return None
+        self.is_in_doubt = False
+        sites = self.sites or []
         # One old value may have been a spike. So it takes two that differ, if there are so many.
         needed = min(2, sum(len(site.values) for site in sites))
         for site in sites:
@@ -95,23 +99,36 @@ def fingerprint(task: Task) -> str:
     return text_digest(" ".join([name, code_digest(root), *map(_spelled, settings)]))
 
 
+def _distinct(sites: list[Site]) -> list[Site]:
+    """The first site at each point that has finite values, with only those."""
+    kept: list[Site] = []
+    for site in sites:
+        is_new = not any(np.array_equal(site.point, other.point) for other in kept)
+        if is_new and (values := [value for value in site.values if math.isfinite(value)]):
+            kept.append(Site(site.point, values))
+    return kept
+
+
 def _spelled(setting: Any) -> str:
     if isinstance(setting, str):
         return ascii(setting)
-    is_numeric = isinstance(setting, float | np.number | np.ndarray) and np.asarray(setting).dtype != object
-    return array_digest(setting) if is_numeric else str(setting) if isinstance(setting, int) else ""
+    if isinstance(setting, float | np.number | np.ndarray) and np.asarray(setting).dtype != object:
+        return array_digest(setting)
+    return str(setting) if isinstance(setting, int) else ""
 
 
 def _changed_value(site: Site, measure: Callable[[int], float], all_values: Sequence[float]) -> float | None:
     """A new value at the site, if the new ones cannot have come from the old objective."""
     old, new = site.values, list[float]()
     # Near a minimum of zero, rounding is large beside the value itself.
-    rounding = _ROUNDING * max(abs(old[0]), abs(next(filter(math.isfinite, all_values)) - old[0]))
+    first_value = next(filter(math.isfinite, all_values))
+    rounding = _ROUNDING * max(abs(old[0]), abs(first_value - old[0]))
     for count in range(_MOST_REPEATS):
         new.append(measure(count))
         if not math.isfinite(new[-1]):
             return None
-        distance, scatter = max(min(new) - max(old), min(old) - max(new)), max(new) - min(new)
+        distance = max(min(new) - max(old), min(old) - max(new))
+        scatter = max(new) - min(new)
         may_be_a_spike = len(old) == 1 and scatter > 0
         if may_be_a_spike or distance <= _RANGES_APART * max(scatter, max(old) - min(old)) + rounding:
             return None
