@@ -153,6 +153,25 @@ def test_a_killed_process_loses_no_measurement(tmp_path):
     np.testing.assert_array_equal(result.history.fun, js.minimize(bowl, np.zeros(3), budget=200).history.fun)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork here.")
+def test_in_a_forked_worker_it_names_spawn_and_does_not_hang():
+    code = """
+        import multiprocessing, warnings, jaxsim as js
+        warnings.simplefilter("ignore")
+        def work():
+            try:
+                js.minimize(abs, 1.0, budget=10, method=js.SPSA2(0.1, 0.1, js.Rademacher()))
+            except RuntimeError as error:
+                print(error, flush=True)
+        work()
+        worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        worker.start()
+        worker.join(60)
+    """
+    assert "'spawn'" in output_of(start_python(code))
+
+
 def stopping_after(count, fun):
     calls = itertools.count()
 

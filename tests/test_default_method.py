@@ -1,5 +1,6 @@
 """What the default method reaches. Where a peer is named, the bound is what that peer reached on such a problem."""
 
+import itertools
 from pathlib import Path
 
 import jax
@@ -119,7 +120,8 @@ def test_a_lopsided_function_converges():
     def fun(x):
         return np.sum(np.where(x > 0, 100 * x, x) ** 2)
 
-    assert np.median(gaps(lambda rng: fun, fun, -FAR, 10, budget=1_000)) < 1e-3
+    reached = gaps(lambda rng: fun, fun, -FAR, 10, budget=1_000)
+    assert np.median(reached) < 1e-3 and reached.max() < 0.1
 
 
 def test_relative_noise_does_not_drive_the_probes_into_a_penalty():
@@ -141,7 +143,13 @@ def test_spikes_among_the_answers_check_do_not_bring_back_the_start():
     rng = np.random.default_rng(0)
     start, answer = 33 + rng.normal(size=4), rng.normal(size=20) + 1e3 * (np.arange(20) < 4)
     assert verdict.chance_if_no_worse(answer, start) > 0.9
-    assert verdict.chance_if_no_worse(answer, 33 + rng.normal(size=20)) < 0.1
+    assert verdict.chance_if_no_worse(answer, 33 + rng.normal(size=20)) > 0.9
+
+
+def test_an_answer_that_is_usually_lower_but_clearly_higher_on_average_is_refused():
+    rng = np.random.default_rng(0)
+    start, answer = 33 + rng.normal(size=100), rng.normal(size=100) + 1e3 * (np.arange(100) < 20)
+    assert verdict.chance_if_no_worse(answer, start) < verdict.CLEAR
 
 
 def test_it_restarts_from_a_local_minimum_and_keeps_the_best():
@@ -227,9 +235,41 @@ def test_one_spike_anywhere_in_a_generation_leaves_a_converged_answer(spike):
         assert result.success and bowl(result.x) < 1e-12 and abs(result.fun) < 1e-12, call
 
 
-@pytest.mark.parametrize("smallest", [1e-6, 1e-3, 1])
-def test_scales_that_differ_a_millionfold_are_learned(smallest):
-    def fun(x):
-        return np.sum((x / np.geomspace(smallest, 1e6 * smallest, 5) - 1) ** 2)
+SCALES = {
+    "small": np.geomspace(1e-6, 1, 5),
+    "middling": np.geomspace(1e-3, 1e3, 5),
+    "large": np.geomspace(1, 1e6, 5),
+    "one tiny": np.array([1, 1, 1e-6, 1, 1]),
+    "one huge": np.array([1, 1, 1e6, 1, 1]),
+}
 
-    assert gaps(lambda rng: fun, fun, np.zeros(5), budget=1_500).max() < 1e-6
+
+def in_units(name):
+    return lambda x: np.sum((x / SCALES[name] - 1) ** 2)
+
+
+@pytest.mark.parametrize("name", SCALES)
+def test_scales_that_differ_a_millionfold_are_learned(name):
+    fun = in_units(name)
+    assert gaps(lambda rng: fun, fun, np.zeros(5), budget=1_000).max() < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["small", "middling", "large", "one tiny"])
+def test_such_scales_are_learned_under_noise_too(name):
+    """A coordinate that was never found would leave a gap of 1."""
+    fun = in_units(name)
+    assert gaps(lambda rng: lambda x: fun(x) + 0.01 * rng.normal(), fun, np.zeros(5), budget=4_000).max() < 0.01
+
+
+@pytest.mark.slow
+def test_noise_that_spans_decades_ruins_no_success(monkeypatch):
+    """These are the BBOB functions on which the search itself most often ends far above its start."""
+    pytest.importorskip("cocoex")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    import suite
+
+    for number, instance in itertools.product((108, 111, 114, 117, 120, 125), (1, 2, 3)):
+        problem = suite.bbob(number, 5, instance)
+        result = js.minimize(problem.black_box(0), problem.x0, budget=problem.budget, seed=instance)
+        assert not result.success or problem.gap(result.x) < 10 * problem.gap(problem.x0), problem.name
