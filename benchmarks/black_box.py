@@ -1,6 +1,6 @@
 """`minimize` beside other libraries at equal evaluations; its speed-up with workers; and its cost.
 
-Usage: python benchmarks/black_box.py [gaps] [trust] [coverage] [parallel] [cost] [overhead].
+Usage: python benchmarks/black_box.py [gaps] [inventory] [trust] [coverage] [parallel] [cost] [overhead].
 With no argument it runs them all. Needs the `bench` extra.
 """
 
@@ -57,8 +57,13 @@ def ratio(ours, theirs, problems):
     for problem, seed in problems:
         if (problem.name, seed) in theirs:
             by_family[problem.family].append(np.log10(theirs[problem.name, seed] / ours[problem.name, seed]))
-    logs = [np.mean(each) for each in by_family.values()] if len(by_family) > 2 else np.ravel([*by_family.values()])
-    return "{:.3g} [{:.3g}, {:.3g}]".format(*10 ** np.array(js.stats.mean(logs))) if len(logs) > 1 else "–"
+    logs = [np.mean(each) for each in by_family.values()]
+    if len(by_family) <= 2:  # Too few for an interval, so it is over the runs.
+        logs = np.ravel([*by_family.values()])
+    if len(logs) < 2:
+        return "–"
+    value, low, high = 10 ** np.array(js.stats.mean(logs))
+    return f"{value:.3g} [{low:.3g}, {high:.3g}]"
 
 
 def gaps():
@@ -99,12 +104,22 @@ def parts_of(group, runs):
     return parts
 
 
+def inventory(runs=31):
+    """The one model with integer coordinates. Three seeds say too little of it."""
+    problem, cache = models.inventory(), solvers.cached_gaps()
+    ours = {(problem.name, seed): solvers.gap_reached(solvers.with_jaxsim, problem, seed) for seed in range(runs)}
+    theirs = {(problem.name, seed): peer_gap("CMA-ES", problem, seed, cache) for seed in range(runs)}
+    print("Inventory, CMA-ES over ours:", ratio(ours, theirs, [(problem, seed) for seed in range(runs)]))
+    print("Median gaps, ours and CMA-ES's:", np.median([*ours.values()]), np.median([*theirs.values()]))
+
+
 def trust():
     """How often a ruined answer is called a success, on noisy BBOB."""
     searched, returned, successes = [], [], []
     for problem in sorted(suite.bbob_problems((5, 20), range(1, 16)), key=lambda problem: problem.x0.size):
         if not problem.is_exact:
-            result = js.minimize(problem.black_box(0), problem.x0, budget=problem.budget, seed=int(problem.variant))
+            options = {"budget": problem.budget, "seed": int(problem.variant), "vectorized": True}
+            result = js.minimize(problem.black_box(0), problem.x0, **options)
             first_gap = problem.gap(problem.x0)
             searched.append(problem.gap(result.optimizer.x) / first_gap)
             returned.append(problem.gap(result.x) / first_gap)
@@ -127,7 +142,11 @@ def coverage():
     covered = []
     for seed in range(200):
         rng = np.random.default_rng(seed)
-        result = js.minimize(lambda x, rng=rng: x @ x + rng.normal(), np.ones(5), budget=1_000, seed=seed)
+
+        def sphere(rows, rng=rng):
+            return (rows**2).sum(1) + rng.normal(size=len(rows))
+
+        result = js.minimize(sphere, np.ones(5), budget=1_000, seed=seed, vectorized=True)
         covered.append(abs(result.fun - result.x @ result.x) < 2 * result.standard_error)
     print("fun is within two standard errors:", js.stats.proportion(covered))
 
@@ -195,6 +214,6 @@ def overhead(budget=3_000, repeats=5):
 
 
 if __name__ == "__main__":
-    for part in (gaps, trust, coverage, parallel, cost, overhead):
+    for part in (gaps, inventory, trust, coverage, parallel, cost, overhead):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

@@ -1,4 +1,4 @@
-"""Simulation models in a box, and variational quantum circuits measured with a few shots."""
+"""Simulation models in a box: queues, games, stocks, counts, and noise with spikes or heavy tails."""
 
 import functools
 

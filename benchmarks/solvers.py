@@ -39,8 +39,9 @@ class Counted:
 def with_jaxsim(problem, seed):
     import jaxsim as js
 
-    fun = problem.black_box(seed)
-    return js.minimize(fun, problem.x0, budget=problem.budget, bounds=problem.bounds, seed=seed, progress=False).x
+    takes_rows = problem.group not in ("models", "circuits")  # The answer is the same, and comes sooner.
+    options = {"budget": problem.budget, "bounds": problem.bounds, "vectorized": takes_rows, "progress": False}
+    return js.minimize(problem.black_box(seed), problem.x0, seed=seed, **options).x
 
 
 def with_cma(problem, seed, surrogate=False):

@@ -13,6 +13,7 @@ import numpy as np
 import suite
 
 import jaxsim as js
+from jaxsim.methods.adaptive.generations import Generations
 
 FACTOR = 1.5
 CONFIDENCE = 0.998
@@ -41,9 +42,10 @@ class Draws:
 def final_points(candidates, objective, sweep, d, budget, runs, seed):
     """By problem, candidate and run. All the candidates meet the same draws."""
     rows = [tuple(candidate[name] for name in NAMES) for candidate in candidates]
-    sweep = sweep | {tuple(f"method.{name}" for name in NAMES): rows}
+    sweep = sweep | {tuple(f"method.method.{name}" for name in NAMES): rows}
     options = {"runs": runs, "budget": budget, "seed": seed, "sweep": sweep, "backend": "reference"}
-    return js.simulate(js.AdaptiveSPSA(), objective, np.zeros(d), **options)["theta"].values
+    method = Generations(js.AdaptiveSPSA())  # As `minimize` runs it. A step for each measurement would cost far more.
+    return js.simulate(method, objective, np.zeros(d), **options)["theta"].values
 
 
 def on_bbob(candidates, d, runs, seed):
