@@ -20,7 +20,8 @@ from jaxsim.tracing.python_code import code_digest, reachable
 _ROUNDING = 1e-9
 """Another machine may change a value by this share of its size."""
 _MOST_REPEATS = 6
-_FEWEST_SITES = 2
+_FEWEST_SITES, _LATEST_SITES = 2, 4
+_LONE_VALUES_NEEDED = 3
 _RANGES_APART = 5
 """How far the new values at a site must lie from the old ones, in ranges of either."""
 
@@ -46,7 +47,7 @@ class Past:
 
     def close(self, sites: list[Site], best: Site, all_values: Sequence[float], *, has_seeds: bool) -> None:
         """All the old measurements have been read. The first of the sites is the start."""
-        latest = [Site(np.frombuffer(point), [value]) for point, value in list(self.by_point.items())[-2:]]
+        latest = [Site(np.frombuffer(point), [value]) for point, value in list(self.by_point.items())[-_LATEST_SITES:]]
         self.sites = _distinct([*sites, *latest])
         # If there are downward spikes, the lowest value is surely one. So it is a witness only where others are few.
         if len(self.sites) < _FEWEST_SITES:
@@ -72,13 +73,16 @@ class Past:
             return None
         self.is_in_doubt = False
         sites = self.sites or []
-        # One old value may have been a spike. So it takes two that differ, if there are so many.
-        needed = min(2, sum(len(site.values) for site in sites))
+        # A lone old value may have been a spike. So it takes several that differ, or one site with more values.
+        lone_values = sum(len(site.values) == 1 for site in sites)
+        needed = min(_LONE_VALUES_NEEDED, max(lone_values, _FEWEST_SITES), len(sites))
         for site in sites:
-            if (new := _changed_value(site, functools.partial(measure, site.point), self.all_values)) is not None:
-                needed -= len(site.values)
-                if needed <= 0:
-                    return f"it gives {new:.10g} at a point where the saved run measured {site.values[0]:.10g}"
+            new = _changed_value(site, functools.partial(measure, site.point), self.all_values)
+            if new is None:
+                continue
+            needed -= 1
+            if needed == 0 or len(site.values) > 1:
+                return f"it gives {new:.10g} at a point where the saved run measured {site.values[0]:.10g}"
         return None
 
 
