@@ -78,7 +78,8 @@ def tune_once(constants, dimensions, runs, seed):
     changes = [(name, constants[name] * FACTOR**sign) for name in NAMES for sign in (1, -1)]
     candidates = [constants, *(constants | {name: value} for name, value in changes)]
     gaps = [problems(candidates, d, runs, seed) for d in dimensions for problems in (on_bbob, on_noisy_models)]
-    logs = np.log10(np.concatenate(gaps))
+    worst = np.finfo(float).max  # For a run that diverged.
+    logs = np.log10(np.nan_to_num(np.concatenate(gaps), nan=worst, posinf=worst))
     better = {}
     for index, (name, value) in enumerate(changes, 1):
         gains = np.clip(logs[:, 0] - logs[:, index], -LARGEST_GAIN, LARGEST_GAIN)
