@@ -4,13 +4,13 @@ On a parabola they always would. Where the objective levels off, or is lopsided,
 measured at one width can show it. docs/adaptive.md derives the test.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxsim.methods.adaptive.parabolas import Levels, Reading
-from jaxsim.methods.adaptive.search import WIDEST, Search, clarity, signal
+from jaxsim.methods.adaptive.search import WIDEST, Search, signal
 
 if TYPE_CHECKING:
     from jaxsim.methods.adaptive.method import AdaptiveSPSA
@@ -29,11 +29,23 @@ _WARINESS = 0.6
 """How much a scout that meets a bound or a cliff counts against the width."""
 
 
+class Trip(NamedTuple):
+    """How far a generation probed, in widths."""
+
+    reach: Array
+    reach_in_box: Array
+    """What the bounds left of it."""
+    squeeze: Array
+    """By coordinate, the share of the offsets that fitted within the bounds."""
+
+
 def reach(method: "AdaptiveSPSA", search: Search, scale: Array, n: Array) -> Array:
     """How many widths out generation n probes. It is 1 unless they are scouts."""
-    levels, (turn, place) = search.levels, divmod(n, _PERIOD)
-    is_due = (place == 0) & (levels.noise > 0) & (signal(method, levels, search.frame.width / scale) < _WEAK_SIGNAL)
-    lowest_bit = (turn & -turn).astype(levels.noise.dtype)
+    levels = search.levels
+    trips, place = divmod(n, _PERIOD)
+    is_signal_weak = signal(method, levels, search.frame.width / scale) < _WEAK_SIGNAL
+    is_due = (place == 0) & (levels.noise > 0) & is_signal_weak
+    lowest_bit = (trips & -trips).astype(levels.noise.dtype)  # 1, 2, 1, 4, 1, 2, 1, 8, …
     furthest = jnp.minimum(_NEAREST * lowest_bit**3, _FURTHEST)
     enough = jnp.sqrt(method.curvature_signal * levels.noise / levels.clear_curvature)
     return jnp.where(is_due, jnp.clip(enough, _NEAREST, furthest), 1)
@@ -45,17 +57,17 @@ def expected_curvature(levels: Levels, reach: Array) -> Array:
     return nearby * levels.curvature + (reach**2 - nearby) * levels.clear_curvature
 
 
-def learn(
-    method: "AdaptiveSPSA", search: Search, reading: Reading, reach: Array, squeeze: Array, scale: Array
-) -> Search:
+def learn(method: "AdaptiveSPSA", search: Search, reading: Reading, trip: Trip, scale: Array) -> Search:
     """The search with its width moved toward the scouts', or away from it. Scouts take no step."""
-    hindered = (1 - jnp.mean(squeeze**2) * (1 - reading.wild_share)) * clarity(method, search.levels)
-    verdict = (1 - hindered) * _verdict(search, reading, reach) - hindered * _WARINESS
+    free_share = jnp.mean(trip.squeeze**2) * (1 - reading.wild_share)
+    hindered = (1 - free_share) * search.levels.clarity(method.outlier)
+    verdict = (1 - hindered) * _verdict(search, reading, trip.reach_in_box) - hindered * _WARINESS
     # Weak verdicts are mostly noise, so they count for less as the search settles.
-    change = jnp.log(reach) * verdict * jnp.maximum(search.gain**0.5, verdict)
-    factor = jnp.minimum(jnp.exp(change), _most_widening(method, search, reading, reach, scale))
+    weight = jnp.maximum(search.gain**0.5, verdict)
+    change = jnp.log(trip.reach_in_box) * verdict * weight
+    factor = jnp.minimum(jnp.exp(change), _most_widening(method, search, reading, trip.reach, scale))
     return search._replace(
-        frame=search.frame._replace(width=factor * search.frame.width),
+        frame=search.frame.widened(factor),
         levels=search.levels._replace(curvature=factor**2 * search.levels.curvature),
         promised=jnp.zeros_like(search.promised),
         age=search.age + 1,
@@ -73,16 +85,22 @@ def _verdict(search: Search, reading: Reading, reach: Array) -> Array:
     new_slope = _SLOPE_WEIGHT * (slope - levels.slope)
     slope_growth = (slope + levels.noise / 2) / (levels.slope + levels.noise / 2)
     to_beat = levels.clear_curvature * reach**_GROWTH * slope_growth
-    verdict = (curvature + new_slope - to_beat) / (abs(curvature) + abs(new_slope) + to_beat + 2 * levels.noise)
+    lead = curvature + new_slope - to_beat
+    verdict = lead / (abs(curvature) + abs(new_slope) + to_beat + 2 * levels.noise)
     # A long way out may be a plateau, from which there is no way back. So the further, the surer it must be.
-    return jnp.where(verdict > 0, abs(verdict) ** (1 + jnp.log(reach / _NEAREST)), verdict)
+    discounted = abs(verdict) ** (1 + jnp.log(reach / _NEAREST))
+    return jnp.where(verdict > 0, discounted, verdict)
 
 
 def _most_widening(method: "AdaptiveSPSA", search: Search, reading: Reading, reach: Array, scale: Array) -> Array:
     """Probes need go no further than the minimum lies. Far scouts that only find walls all round widen nothing."""
-    slope, curvature = abs(reading.slopes).mean(), abs(reading.curvatures).mean() + reading.rounding
+    # Noise that grows with the value looks like a slope far out. But unlike a slope, it scatters the curvatures too.
+    scatter = abs(reading.curvatures - reading.curvatures.mean()).mean()
+    slope = jnp.maximum(abs(reading.slopes).mean() - scatter, 0)
+    curvature = abs(reading.curvatures).mean() + reading.rounding
     distance = jnp.where(reading.wild_share > 0, 0, reach * slope / curvature)
-    allowed = jnp.maximum(distance, jnp.where(reach <= _NEAR, _NEAREST, 1))
+    always_allowed = jnp.where(reach <= _NEAR, _NEAREST, 1)
+    allowed = jnp.maximum(distance, always_allowed)
     width_in_scales = search.frame.width / scale
     is_wide_enough = (signal(method, search.levels, width_in_scales) > 1) | (width_in_scales > WIDEST)
     return jnp.where(is_wide_enough, 1, allowed)
