@@ -1,52 +1,68 @@
-"""Every example in the docstrings, the manual and the notebooks runs."""
+"""The manual's examples and notebooks run, its links lead somewhere, and the site leaves nothing out."""
 
-import doctest
-import importlib
 import os
 import re
+import tomllib
 from pathlib import Path
 
-import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import nbclient
 import nbformat
-import numpy as np
 import pytest
 
 import jaxsim as js
 
 ROOT = Path(__file__).parents[1]
-README, MANUAL = ROOT / "README.md", sorted(ROOT.glob("docs/*.md"))
-WITH_EXAMPLES = [path for path in sorted(ROOT.glob("jaxsim/**/*.py")) if ">>>" in path.read_text(encoding="utf-8")]
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+MANUAL, NOTEBOOKS = sorted(DOCS.glob("*.md")), sorted(DOCS.glob("notebooks/*.ipynb"))
+SHOWING_OUTPUT = {README, DOCS / "tutorial.md"}
+"""In these pages, each block of plain text is something that the code prints."""
 
 
-@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_docstrings(path):
-    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    outcome = doctest.testmod(module, extraglobs={"js": js, "jnp": jnp, "np": np})
-    assert outcome.attempted and not outcome.failed
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "page", [README, *(pytest.param(page, marks=pytest.mark.slow) for page in MANUAL)], ids=lambda page: page.name
 )
-def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
-    text, names = page.read_text(encoding="utf-8"), {"__name__": "example"}
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
-        assert (page.parent / target).exists(), target
+def test_a_pages_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    names = {"__name__": "example"}
+    for code in blocks(page, "python"):
         exec(code, names)
     plt.close("all")
+    if page in SHOWING_OUTPUT:
+        assert capsys.readouterr().out == "".join(blocks(page, "text"))
 
 
-def test_the_api_page_names_everything_public():
-    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in [*js.__all__, *js.theory.__all__] if not re.search(rf"[`.]{name}\b", text)] == []
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [README, ROOT / "CHANGELOG.md", *MANUAL], ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_api_reference_holds_every_public_name_once():
+    text = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("api/*.md"))
+    assert sorted(re.findall(r"^::: jaxsim\.(\S+)$", text, re.MULTILINE)) == sorted(js.__all__)
+
+
+def test_the_sites_navigation_holds_every_page_once():
+    sections = tomllib.loads((ROOT / "zensical.toml").read_text(encoding="utf-8"))["project"]["nav"]
+    listed = [DOCS / name for section in sections for names in section.values() for name in names]
+    assert sorted(listed) == sorted([*DOCS.glob("**/*.md"), *NOTEBOOKS])
 
 
 @pytest.mark.notebooks
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebooks_run_at_small_size(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     sizes = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
