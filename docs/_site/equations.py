@@ -9,6 +9,8 @@ from markdown.postprocessors import Postprocessor
 
 # What pymdownx.arithmatex makes of $…$ and $$…$$.
 _MARKED = re.compile(r'<(?P<tag>span|div) class="arithmatex">\\[(\[](?P<latex>.*?)\\[)\]]</(?P=tag)>', re.DOTALL)
+# A browser would stretch and space the bars of |x| and ‖x‖ as it does operators.
+_BAR = re.compile(r'<mo(?: stretchy="false")?>(&#x0007C;|&#x02016;)</mo>')
 _COMMAND = re.compile(r"\\[A-Za-z]+")
 
 
@@ -18,6 +20,7 @@ def _as_mathml(marked: re.Match[str]) -> str:
     mathml = convert(latex.replace("{aligned}", "{align*}"), display="block" if tag == "div" else "inline")
     if unknown := _COMMAND.search(mathml):
         raise ValueError(f"latex2mathml does not know {unknown[0]}, in: {latex}")
+    mathml = _BAR.sub(r"<mi>\1</mi>", mathml)
     return f'<{tag} class="equation">{mathml}</{tag}>'
 
 
