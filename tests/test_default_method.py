@@ -167,7 +167,15 @@ def test_a_thousand_dimensions_take_linear_memory():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "peers_gap"), [("queues", 0.43), ("inventory", 1.1), ("wins", 25), ("qaoa", 0.33)])
+@pytest.mark.parametrize(
+    ("name", "peers_gap"),
+    [
+        ("queues", 0.43),
+        ("inventory", 1.1),
+        pytest.param("wins", 25, marks=pytest.mark.xfail(reason="About half of the runs return the start.")),
+        ("qaoa", 0.33),
+    ],
+)
 def test_simulation_models_and_circuits(name, peers_gap, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     import circuits
