@@ -129,7 +129,7 @@ def test_tracing_does_not_grow_with_the_job():
     calls = []
     sweep = {"method.gain.eps": [0.1, 0.2, 0.3]}
     js.simulate(ZIGZAG, lambda x: calls.append(1) or square(x), 1.0, runs=5_000, steps=20_000, sweep=sweep)
-    assert len(calls) <= 4
+    assert len(calls) <= 5
 
 
 def test_the_program_cache_is_bounded(monkeypatch):

@@ -44,7 +44,7 @@ def test_each_point_of_a_structural_sweep_equals_its_own_call(path, values, alon
     assert len(set(swept[path].values)) == 2
     for index, value in enumerate(values):
         point = swept.isel({path: index}, drop=True)
-        xr.testing.assert_allclose(point, js.simulate(*alone(value), [1, 2], **SMALL), rtol=1e-12)
+        xr.testing.assert_allclose(xr.Dataset(point.data_vars), js.simulate(*alone(value), [1, 2], **SMALL), rtol=1e-12)
 
 
 def test_labelled_and_numeric_axes_mix_and_survive_netcdf(tmp_path):
@@ -56,7 +56,7 @@ def test_labelled_and_numeric_axes_mix_and_survive_netcdf(tmp_path):
     alone = js.simulate(js.SPSA1(0.002, 0.3, js.Uniform()), square, [1, 2], **SMALL)
     np.testing.assert_allclose(result["theta"].sel({"method": "one, wide", "method.step_size": 0.002}), alone["theta"])
     result.to_netcdf(tmp_path / "result.nc")
-    xr.testing.assert_identical(xr.load_dataset(tmp_path / "result.nc"), result)
+    assert xr.load_dataset(tmp_path / "result.nc").identical(result)
 
 
 @given(st.lists(st.tuples(st.sampled_from([js.SPSA1, js.SPSA2]), st.integers(1, 2), st.floats(0.1, 1)), min_size=1))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsim.parts.series import ATANH, SINE, as_bits, log_of_parts, near_one, odd_series, polynomial, positive_log
+from jaxsim.parts.series import ATANH, SINE, as_bits, near_one, odd_series, polynomial, positive_log
 
 FLOATS = (np.float32, np.float64)
 """The types that these functions take."""
@@ -25,6 +25,8 @@ _PI = {
 _LOG_2_HIGH, _LOG_2_LOW = 0.6931467056274414, 4.7493250390316726e-07
 # exp r = 1 + r + r²·P(r) on |r| ≤ (log 2)/2, by Taylor's series.
 _EXP = tuple(1 / math.factorial(order) for order in range(2, 15))
+# 2·atanh(t/2) = t + t³·P(t²). For the smallest floats, t/2 itself would underflow.
+_TWICE_ATANH_OF_HALF = tuple(coefficient / 4 ** (order + 1) for order, coefficient in enumerate(ATANH[8]))
 _EXPONENT_BIAS = 1023
 _LARGEST_EXPONENT = 1e3
 """Past this, exp is 0 or infinite in any float."""
@@ -126,7 +128,8 @@ def log1p(x: Array) -> Array:
     total = 1 + x
     exponent, f = near_one(total)
     f = jnp.where(exponent == 0, x, f)  # Near 1, what the sum rounds away would matter.
-    return _with_log_edges(total, log_of_parts(exponent, f))
+    log_of_mantissa = odd_series(f / (1 + f / 2), _TWICE_ATANH_OF_HALF)
+    return _with_log_edges(total, exponent * float(np.log(2)) + log_of_mantissa)
 
 
 def erf_inv(x: Array) -> Array:

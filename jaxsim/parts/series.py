@@ -72,11 +72,7 @@ def near_one(x: Array) -> tuple[Array, Array]:
     return e, mantissa - 1
 
 
-def log_of_parts(exponent: Array, f: Array) -> Array:
-    """log x from the two results of `near_one`. It uses log(1 + f) = 2·atanh(f/(2 + f))."""
-    return exponent * float(np.log(2)) + 2 * odd_series(f / (2 + f), ATANH[f.dtype.itemsize])
-
-
 def positive_log(x: Array) -> Array:
-    """log x for positive, finite, normal x."""
-    return log_of_parts(*near_one(x))
+    """log x for positive, finite, normal x. It uses log(1 + f) = 2·atanh(f/(2 + f))."""
+    exponent, f = near_one(x)
+    return exponent * float(np.log(2)) + 2 * odd_series(f / (2 + f), ATANH[x.dtype.itemsize])

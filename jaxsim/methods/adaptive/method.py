@@ -87,9 +87,9 @@ class AdaptiveSPSA(MeasuringMethod):
 
     def remember(self, x: Array, key: Array) -> Memory:
         learned = Generations(self).remember(x, key)
-        return self.beginning(learned, jnp.asarray(1))
+        return self._beginning(learned, jnp.asarray(1))
 
-    def beginning(self, learned: generations.Memory, generation: Array) -> Memory:
+    def _beginning(self, learned: generations.Memory, generation: Array) -> Memory:
         """The memory before any of this generation's points is measured."""
         probes = Generations(self).probes(learned, generation)
         no_values = jnp.full(len(probes.points), jnp.nan, learned.start.dtype)
@@ -98,7 +98,7 @@ class AdaptiveSPSA(MeasuringMethod):
     def memory_from_format_1(self, old: dict[str, Array], key: Array, steps: int) -> Memory:
         """The memory after so many steps, from a format 1 checkpoint's. The generation's earlier values are missing."""
         size = Generations(self).size(old["centre"].size)
-        return self.beginning(migration.from_format_1(old, key), jnp.asarray(steps // size + 1))
+        return self._beginning(migration.from_format_1(old, key), jnp.asarray(steps // size + 1))
 
     def advance(self, state: State, oracle: Oracle, key: Array, n: Array) -> tuple[State, Info]:
         # The values of one generation are compared, so they share any common random numbers.
@@ -122,7 +122,7 @@ class AdaptiveSPSA(MeasuringMethod):
             learned, probes, values = state.memory
             generation = ended + 1
             after, _ = Generations(self).update(state.replace(memory=learned), probes, values, generation)
-            return after.replace(memory=self.beginning(after.memory, generation + 1))
+            return after.replace(memory=self._beginning(after.memory, generation + 1))
 
         return jax.lax.cond(place == size - 1, end_generation, lambda state: state, state), Info()
 
