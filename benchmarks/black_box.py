@@ -1,6 +1,6 @@
 """`minimize` beside other libraries at equal evaluations; its speed-up with workers; and its cost.
 
-Usage: python benchmarks/black_box.py [gaps] [inventory] [trust] [coverage] [parallel] [cost] [overhead].
+Usage: python benchmarks/black_box.py [gaps] [inventory] [games] [trust] [coverage] [parallel] [cost] [overhead].
 With no argument it runs them all. Needs the `bench` extra.
 """
 
@@ -113,6 +113,14 @@ def inventory(runs=31):
     print("Median gaps, ours and CMA-ES's:", np.median([*ours.values()]), np.median([*theirs.values()]))
 
 
+def games(runs=25):
+    """One game a call, in a box: the weakest signal among the models."""
+    problem = models.wins(8, budget=10_000)
+    logs = np.log([solvers.gap_reached(solvers.with_jaxsim, problem, seed) for seed in range(runs)])
+    no_better = np.sum(logs >= np.log(problem.gap(problem.x0)) - 1e-9)
+    print(f"Games: a gap of {js.stats.Estimate(*np.exp(js.stats.mean(logs)))}; {no_better} of {runs} gain nothing")
+
+
 def trust():
     """How often a ruined answer is called a success, on noisy BBOB."""
     searched, returned, successes = [], [], []
@@ -214,6 +222,6 @@ def overhead(budget=3_000, repeats=5):
 
 
 if __name__ == "__main__":
-    for part in (gaps, inventory, trust, coverage, parallel, cost, overhead):
+    for part in (gaps, inventory, games, trust, coverage, parallel, cost, overhead):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

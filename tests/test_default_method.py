@@ -172,7 +172,7 @@ def test_a_thousand_dimensions_take_linear_memory():
     [
         ("queues", 0.43),
         ("inventory", 1.1),
-        pytest.param("wins", 25, marks=pytest.mark.xfail(reason="About half of the runs return the start.")),
+        ("wins", 25),
         ("qaoa", 0.33),
     ],
 )
@@ -188,7 +188,7 @@ def test_simulation_models_and_circuits(name, peers_gap, monkeypatch):
         "qaoa": lambda: circuits.qaoa(6, layers=2, shots=100, instance=0),
     }[name]()
     options = {"budget": problem.budget, "bounds": problem.bounds}
-    seeds = range(31 if name == "inventory" else 5)  # Its median is near the bound, so it needs more.
+    seeds = range({"inventory": 31, "wins": 25}.get(name, 5))  # These two scatter widely.
     results = [js.minimize(problem.black_box(seed), problem.x0, seed=seed, **options) for seed in seeds]
     assert np.median([problem.gap(result.x) for result in results]) < peers_gap
 

@@ -15,6 +15,8 @@ _LEAST_SQUEEZE = 0.15
 """Under noise, probes beside a bound keep this much of their length, or they would measure nothing."""
 _HASTE = 6
 """A squeezed probe sees a smaller slope. So without noise, a step is squeezed this many times less."""
+_BLIND_STEP = 0.25
+"""The share of a step that is taken among squeezed probes, while their curvature is lost in noise."""
 
 
 def inset(bounds: Bounds | None, x: Array, width: Array) -> Array:
@@ -46,10 +48,15 @@ def allow_for_squeeze(
     return reading._replace(curvatures=curvatures), trip._replace(reach_in_box=reach_in_box)
 
 
-def confined(bounds: Bounds, old: Search, new: Search, squeeze: Array) -> Search:
-    """A step is squeezed as its probes were, and probes that fill the box grow no further."""
-    squeeze = jnp.where(old.levels.noise > 0, squeeze, jnp.minimum(_HASTE * squeeze, 1))
-    goal = old.centre + squeeze * (new.centre - old.centre)
+def confined(bounds: Bounds, old: Search, new: Search, squeeze: Array, clarity: Array) -> Search:
+    """A step is squeezed as its probes were, and probes that fill the box grow no further.
+
+    Steps that are mostly noise would soon carry the search to the walls, where squeezed probes learn too little to
+    bring it back. So once any probe is squeezed, such steps are shortened.
+    """
+    caution = jnp.where(squeeze.min() < 1, _BLIND_STEP + (1 - _BLIND_STEP) * clarity, 1)
+    share = jnp.where(old.levels.noise > 0, caution * squeeze, jnp.minimum(_HASTE * squeeze, 1))
+    goal = old.centre + share * (new.centre - old.centre)
     widest = jnp.maximum(old.frame.width, bounds.half_width.max())
     return new._replace(
         centre=short_of(bounds, old, goal),

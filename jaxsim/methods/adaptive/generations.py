@@ -127,7 +127,8 @@ class Generations(MeasuringMethod):
         scouted = scouts.learn(self.method, memory.search, reading, trip, scale)
         new = _either(reach > 1, scouted, stepped)
         if self.bounds is not None:
-            new = confinement.confined(self.bounds, old, new, probes.squeeze)
+            clarity = old.levels.clarity(self.method.outlier)
+            new = confinement.confined(self.bounds, old, new, probes.squeeze, clarity)
         return memory._replace(search=new, last_centre=probes.points[CENTRE], last_value=values[CENTRE])
 
     def _with_noise_learned(self, memory: Memory, probes: Probes, values: Array, reading: Reading, n: Array) -> Search:

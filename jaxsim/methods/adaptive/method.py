@@ -96,7 +96,16 @@ class AdaptiveSPSA(MeasuringMethod):
         return Memory(learned=learned, probes=probes, values=no_values)
 
     def memory_from_format_1(self, old: dict[str, Array], key: Array, steps: int) -> Memory:
-        """The memory after so many steps, from a format 1 checkpoint's. The generation's earlier values are missing."""
+        """Carry over what the default method of a format 1 checkpoint had learned.
+
+        Args:
+            old: The arrays of that method's memory, by name.
+            key: The run's first key.
+            steps: How many steps the run had taken.
+
+        Returns:
+            The memory to go on from. The generation's earlier values are missing.
+        """
         size = Generations(self).size(old["centre"].size)
         return self._beginning(migration.from_format_1(old, key), jnp.asarray(steps // size + 1))
 
