@@ -15,7 +15,7 @@ from timing import cold_and_warm, print_machine, print_row, seconds, wavy
 
 import jaxsim as js
 
-SIZES = [(1, 1), (3, 100), (50, 1), (50, 100), (5_000, 1), (5_000, 100), (3, 100_000), (50, 10_000)]
+SIZES = [(3, 1), (3, 20_000), (50, 1_000), (2_000, 10)]
 SECONDS, LEAST_STEPS, MOST_SAMPLES = 0.4, 38, 2 * 10**7
 SPSA = js.SPSA1(1e-9, js.DistanceGain(0.1), js.ZigZag(js.Uniform()))
 
@@ -45,12 +45,14 @@ OBJECTIVES = {
 METHODS = {
     "SPSA2, Adam": js.SPSA2(optax.adam(1e-3), 0.1, js.Rademacher()),
     "SPSA1, centred": js.SPSA1(1e-9, js.ObjectiveGain(0.1, 0.0), js.Gaussian(), baseline=0.1),
+    "SPSA1, Sinusoid": js.SPSA1(1e-9, 0.1, js.Sinusoid()),
     "AdaptiveSPSA": js.AdaptiveSPSA(),
     "RayOracle": js.RayOracle(),
     "ProjectedRay": js.ProjectedRay(1),
     "PosteriorRay": js.PosteriorRay(2, 2.0),
     "OperationalRay": js.OperationalRay(3, interval=10),
     "SteeredRay": js.SteeredRay(2),
+    "ProbeFreeRay": js.ProbeFreeRay(directions=js.Persistent(0.7)),
     "RandomPursuit": js.RandomPursuit(),
     "GradientDescent": js.GradientDescent(1e-6),
 }

@@ -29,6 +29,10 @@ _RULE = (
     "A case holds if its whole 95% interval is in the allowed range, and fails if none of it is. "
     "A miss that theory expects of so short a run is not yet asymptotic."
 )
+_SYMBOLS = (
+    "α is the step size, ε• the scale of the probes, θ* the point where runs settle, "
+    "and Σ the asymptotic covariance of the update."
+)
 _STYLE = """
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 66em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; margin: 0.5em 0 1.2em } img { max-width: 100% }
@@ -144,22 +148,30 @@ def _summary(studies: list["Study"], skipped: dict[str, str]) -> list[str]:
     ]
     sourced = [(name, claim, source, verdict) for name, claim, source, verdict in claims if source]
     ours = [(name, claim, "", verdict) for name, claim, source, verdict in claims if not source]
-    not_run = [(name, reason, "", "not resolved") for name, reason in skipped.items()]
-    groups: dict[str, tables.Rows] = {"The sources' claims": sourced, "Our own questions": ours, "Not run": not_run}
+    groups: dict[str, tables.Rows] = {"The sources' claims": sourced, "Our own questions": ours}
     headings = ("study", "claim", "source", "verdict")
-    return [tables.as_html(_without_empty_columns([headings, *rows]), title) for title, rows in groups.items() if rows]
+    parts = [tables.as_html(_without_empty_columns([headings, *rows]), title) for title, rows in groups.items() if rows]
+    if skipped:
+        parts.append(tables.as_html([("study", "reason"), *skipped.items()], "Not run"))
+    return parts
 
 
 def as_html(studies: list["Study"], skipped: dict[str, str]) -> str:
     """One page that needs no other file. `skipped` has the reason for each study that did not run."""
-    parts = ["<h1>jaxsim: claims and verdicts</h1>", *_summary(studies, skipped), f"<p>{_RULE}</p>"]
+    links = " · ".join(f'<a href="#{study.name}">{study.name}</a>' for study in studies)
+    parts = ["<h1>jaxsim: claims and verdicts</h1>", f"<p>{_RULE}</p>", f"<p>{_SYMBOLS}</p>", f"<nav>{links}</nav>"]
+    parts += _summary(studies, skipped)
     for study in studies:
         picture = base64.b64encode(_picture(study, "png")).decode()
-        parts.append(f"<h2>{study.name}</h2>")
+        parts.append(f'<h2 id="{study.name}">{study.name}</h2>')
         parts += [f"<p>{html.escape(text)}</p>" for text in study.description.split("\n\n")]
         parts.append(_small(study.settings_text))
         parts.append(f'<img alt="{study.name}" src="data:image/png;base64,{picture}">')
         parts += _findings_as_html(study)
     parts.append(_small(", ".join(f"{name} {version}" for name, version in provenance().items())))
-    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>jaxsim report</title><style>{_STYLE}</style>'
-    return "\n".join([head, *parts, "</html>"])
+    head = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>jaxsim report</title><style>{_STYLE}</style>",
+    ]
+    return "\n".join([*head, *parts, "</html>"])
