@@ -151,6 +151,7 @@ def test_real_teams_agree_with_the_reference(method, d, threads, emulated_card):
     assert (emulated_card.sources[0].scratch_bytes > 0) == (d == 4_096)
 
 
+@pytest.mark.slow
 def test_sweeps_noise_and_every_record_agree_and_checkpoints_move_both_ways(any_card, tmp_path):
     on_cpu = {"backend": "cpu", "devices": jax.devices("cpu")[:1], "runs": 40, "checkpoint": tmp_path}
     busy_job(20, **on_cpu)

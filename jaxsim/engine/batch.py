@@ -61,7 +61,7 @@ class Batch:
 
         self.ticks = {name: _distinct(stops) for name, stops in plan.stops.items()}
         """By sampled record, the ticks at which it is sampled, each once."""
-        self._all_ticks = np.unique(np.concatenate([np.zeros(0, np.int64), *self.ticks.values()]))
+        self._all_ticks = _distinct(np.concatenate([np.zeros(0, np.int64), *self.ticks.values()]))
         self.traces = {
             name: np.empty((self.rows[-1], len(self.ticks[name]), *sample.shapes.shape), sample.shapes.dtype)
             for name, sample in program.samples.items()
@@ -235,7 +235,11 @@ def _for_steps(inputs: Inputs) -> Inputs:
 
 
 def _distinct(ticks: np.ndarray) -> np.ndarray:
-    return ticks if np.all(ticks[1:] > ticks[:-1]) else np.unique(ticks)
+    """`np.unique`, which hashes, and so takes far longer on ticks that are mostly in order."""
+    if np.all(ticks[1:] > ticks[:-1]):
+        return ticks
+    in_order = np.sort(ticks, kind="stable")
+    return in_order[np.append(True, in_order[1:] > in_order[:-1])]
 
 
 def _is_among(some: np.ndarray, ticks: np.ndarray) -> np.ndarray:
