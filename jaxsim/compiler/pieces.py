@@ -75,7 +75,7 @@ def _piecewise(eqn: JaxprEqn, args: list[Any]) -> Sequence[Any]:
 
 
 def _is_short(value: Any) -> bool:
-    shape = getattr(value, "shape", ())
+    shape: tuple[int, ...] = getattr(value, "shape", ())
     return len(shape) == 1 and 0 < shape[0] <= _MOST_ENTRIES and value.dtype in FLOATS
 
 

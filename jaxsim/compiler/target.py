@@ -37,7 +37,9 @@ class Target:
         """
         args = (fixed, *like)
         one_run = Traced.of(fn, *jax.tree.map(_one_lane, args, is_leaf=varies))
-        graph = with_words_ahead(one_run.graph, len(jax.tree.leaves(fixed)))
+        graph = one_run.graph
+        if self.cpu:  # A GPU's calls are too short to repay the tables, and its tiles too wide to hold them.
+            graph = with_words_ahead(graph, len(jax.tree.leaves(fixed)))
 
         def all_lanes(*args: PyTree) -> list[Array]:
             outs = graph(*jax.tree.leaves(args, is_leaf=varies), rule=Batcher(self.width, self.cpu))
