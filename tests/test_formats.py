@@ -126,7 +126,8 @@ def test_a_format_1_default_optimizer_keeps_its_learned_scales():
 def test_a_format_2_checkpoint_of_several_programs_resumes(tmp_path):
     path = shutil.copy(FORMATS / "2" / "checkpoint-comparison.npz", tmp_path)
     stored = xr.load_dataset(FORMATS / "2" / "result-comparison.nc")
-    xr.testing.assert_allclose(samples.comparison(60, checkpoint=path), stored, rtol=1e-7)
+    resumed = samples.comparison(60, checkpoint=path)
+    xr.testing.assert_allclose(xr.Dataset(resumed.data_vars), stored, rtol=1e-7)
     xr.testing.assert_allclose(samples.comparison(90, checkpoint=path), samples.comparison(90), rtol=1e-7)
 
 
