@@ -21,6 +21,13 @@ class ArrayByMethod(xr.DataArray):
     def sel(self, indexers: Any = None, method: Any = None, *args: Any, **more: Any) -> Any:
         return _select(xr.DataArray.sel, self, indexers, method, *args, **more)
 
+    # xarray keeps a subclass through arithmetic and reductions, but not through these.
+    def where(self, *args: Any, **more: Any) -> Any:
+        return _by_method(super().where(*args, **more))
+
+    def __array_ufunc__(self, *args: Any, **more: Any) -> Any:
+        return _by_method(super().__array_ufunc__(*args, **more))
+
 
 class DatasetByMethod(xr.Dataset):
     """A Dataset that picks along its axis `method` as an `ArrayByMethod` does. So do its variables."""
@@ -31,10 +38,14 @@ class DatasetByMethod(xr.Dataset):
         return _select(xr.Dataset.sel, self, indexers, method, *args, **more)
 
     def __getitem__(self, key: Any) -> Any:
-        found = super().__getitem__(key)
-        if isinstance(found, xr.DataArray) and "method" in found.dims:
-            return ArrayByMethod(found)
-        return found
+        return _by_method(super().__getitem__(key))
+
+
+def _by_method(found: Any) -> Any:
+    """An array with an axis `method` as an `ArrayByMethod`. Anything else stays as it is."""
+    if isinstance(found, xr.DataArray) and "method" in found.dims:
+        return ArrayByMethod(found)
+    return found
 
 
 def _select(sel: Callable[..., Any], data: Any, indexers: Any, method: Any, *args: Any, **more: Any) -> Any:

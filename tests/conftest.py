@@ -10,6 +10,7 @@ from hypothesis import settings
 from jaxsim.backends import kernel
 from jaxsim.engine import choice
 from jaxsim.kernels.writer import Team
+from jaxsim.tracing import kept
 
 # Both cores have a worker, and tracing makes many objects that live long.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -21,6 +22,17 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 jax.config.update("jax_enable_compilation_cache", False)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_trace_crosses_a_patch(request):
+    """A kept trace takes jaxsim's own code for unchanged, which it is not where a test patches it."""
+    patches = "monkeypatch" in request.fixturenames
+    if patches:
+        kept.clear()
+    yield
+    if patches:
+        kept.clear()
 
 
 @pytest.fixture

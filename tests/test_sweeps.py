@@ -319,3 +319,4 @@ def test_a_method_is_selected_by_keyword():
         assert each["theta"].sel(method="short").mean() == pytest.approx(4)
         assert each.sel(method="long").theta.mean() == pytest.approx(0, abs=1e-12)
         assert (2 * each.theta).mean("run").sel(method="short") == pytest.approx(8)
+        assert np.sqrt(abs(each.theta)).where(~each.diverged).sel(method="short").mean() == pytest.approx(2)
