@@ -42,7 +42,7 @@ def spot_values(batch: Batch, snapshot: Snapshot) -> np.ndarray:
     alive = np.flatnonzero(~snapshot.carry["diverged"])
     spacing = max(len(alive) // _SPOT_CHECKS, 1)
     lanes = alive[::spacing][:_SPOT_CHECKS]
-    return np.array([_measure(batch, snapshot.carry, lane) for lane in lanes], float)
+    return np.array([_measure(batch, snapshot.carry, lane) for lane in lanes.tolist()], float)
 
 
 def _measure(batch: Batch, carry: Arrays, lane: int) -> Any:
