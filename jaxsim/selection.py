@@ -59,8 +59,7 @@ def _select(sel: Callable[..., Any], data: Any, indexers: Any, method: Any, *arg
 
 def with_labels(array: np.ndarray, coords: Any, dims: Any, name: Any, attrs: Any = None) -> xr.DataArray:
     """A DataArray from which `sel` picks along any of its axes by keyword."""
-    kind = ArrayByMethod if "method" in dims else xr.DataArray
-    return kind(array, coords, dims, name, attrs)
+    return _by_method(xr.DataArray(array, coords, dims, name, attrs))
 
 
 def selectable_by_method(data: xr.Dataset) -> xr.Dataset:

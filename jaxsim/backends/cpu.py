@@ -63,9 +63,8 @@ class Cpu(Lanewise):
         )
         widest = step.most_lanes()
         has_enough_runs = workload.runs >= max(widest / _LEAST_RUNS_ALONE, _LEAST_RUNS_ALONE)
-        one_point = (
-            (has_enough_runs and not self._has_many_brief_points()) or workload.points == 1 or points_branch_apart
-        )
+        is_better_apart = has_enough_runs and not self._has_many_brief_points()
+        one_point = is_better_apart or points_branch_apart or workload.points == 1
         tiles = self.cut(widest * self._most_turns(widest), one_point=one_point)
         lanes = len(tiles[0])
         self.target = step.target(lanes)

@@ -20,6 +20,7 @@ from jaxsim.engine.pace import Pace
 from jaxsim.engine.plan import Plan
 from jaxsim.parts import streams
 from jaxsim.parts.names import Arrays
+from jaxsim.parts.values import distinct
 from jaxsim.run.program import without_start
 
 
@@ -59,9 +60,9 @@ class Batch:
         """By tile, the ticks of all its lanes together, for the progress bar. It runs ahead of `done`."""
         self._paces = [Pace(self.tiling.stretch) for _ in self.tiles]
 
-        self.ticks = {name: _distinct(stops) for name, stops in plan.stops.items()}
+        self.ticks = {name: distinct(stops) for name, stops in plan.stops.items()}
         """By sampled record, the ticks at which it is sampled, each once."""
-        self._all_ticks = _distinct(np.concatenate([np.zeros(0, np.int64), *self.ticks.values()]))
+        self._all_ticks = distinct(np.concatenate([np.zeros(0, np.int64), *self.ticks.values()]))
         self.traces = {
             name: np.empty((self.rows[-1], len(self.ticks[name]), *sample.shapes.shape), sample.shapes.dtype)
             for name, sample in program.samples.items()
@@ -232,14 +233,6 @@ def _workload(plan: Plan, runs: range, devices: Sequence[Any]) -> Workload:
 def _for_steps(inputs: Inputs) -> Inputs:
     """Without the numbers of theta0, which only the beginning takes."""
     return inputs._replace(shared=without_start(inputs.shared), own=without_start(inputs.own))
-
-
-def _distinct(ticks: np.ndarray) -> np.ndarray:
-    """`np.unique`, which hashes, and so takes far longer on ticks that are mostly in order."""
-    if np.all(ticks[1:] > ticks[:-1]):
-        return ticks
-    in_order = np.sort(ticks, kind="stable")
-    return in_order[np.append(True, in_order[1:] > in_order[:-1])]
 
 
 def _is_among(some: np.ndarray, ticks: np.ndarray) -> np.ndarray:

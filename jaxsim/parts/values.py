@@ -62,3 +62,11 @@ def _is_list_of_numbers(value: Any) -> bool:
     if not isinstance(value, list | range) or len(value) == 0:
         return False
     return all(isinstance(item, int | float | np.number) or _is_list_of_numbers(item) for item in value)
+
+
+def distinct(numbers: np.ndarray) -> np.ndarray:
+    """`np.unique`, which hashes, and so takes far longer on numbers that are mostly in order."""
+    if np.all(numbers[1:] > numbers[:-1]):
+        return numbers
+    in_order = np.sort(numbers, kind="stable")
+    return in_order[np.append(True, in_order[1:] > in_order[:-1])]

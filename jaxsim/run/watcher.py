@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxsim.parts.base import Part, PyTree, describe, require_function, static
+from jaxsim.parts.values import distinct
 
 _DEFAULT_SAMPLES = 100
 
@@ -91,10 +92,7 @@ class Watcher(Part):
             at = np.append(0, evenly_in_log)
         elif isinstance(at, range):
             at = np.arange(at.start, at.stop, at.step)
-        is_in_order = np.all(at[1:] > at[:-1])
-        if not is_in_order:
-            at = np.unique(at)
-        return at.astype(np.int64, copy=False)
+        return distinct(at).astype(np.int64, copy=False)
 
     def check(self) -> None:
         require_function(self, "fn")

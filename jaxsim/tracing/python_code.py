@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxsim.parts.base import Part
+from jaxsim.parts.closures import closure_of
 from jaxsim.tracing.digests import array_digest, text_digest
 
 _LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
@@ -34,9 +35,7 @@ def _named_values(function: types.FunctionType) -> dict[str, Any]:
     """What a function reads from outside. A library's globals are left out."""
     values = dict(function.__kwdefaults__ or {})
     values |= {f"default {place}": value for place, value in enumerate(function.__defaults__ or ())}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if cell != types.CellType():  # An empty cell is a variable that has no value yet.
-            values[name] = cell.cell_contents
+    values |= closure_of(function)
     if not _is_installed(function):
         names = {name for code in _codes(function.__code__) for name in code.co_names}
         values |= {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
